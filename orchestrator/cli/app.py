@@ -1,0 +1,33 @@
+"""The command line. A command's module loads its heavy libraries only when it runs."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from orchestrator.common.errors import USER_ERRORS
+from orchestrator.common.text import printable
+
+# Command: its module under orchestrator.cli, which defines `command`.
+COMMANDS: dict[str, str] = {
+}
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+    @app.callback()
+    def root() -> None:
+        """Run benchmark sweeps on GPU clusters, record them in MLflow, and learn why a run is slow."""
+
+    for name, module in COMMANDS.items():
+        app.command(name)(import_module(f"orchestrator.cli.{module}").command)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="sweepbench")
+    except USER_ERRORS as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

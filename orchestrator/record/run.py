@@ -1,0 +1,170 @@
+"""One run, whether ours or read from another tool's log. Analysis reads nothing else. Unknown is None."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from orchestrator.record.telemetry import TelemetrySample
+
+Status = Literal["planned", "running", "succeeded", "failed", "skipped", "interrupted"]
+FailureKind = Literal["exception", "signal", "exit", "out_of_memory", "hang", "time_limit", "node_lost", "system"]
+
+
+@dataclass
+class RankTimes:
+    """One epoch by rank, as parallel columns. Times are sums over the epoch's steps."""
+
+    rank: list[int] = field(default_factory=list)
+    step_seconds: list[float] = field(default_factory=list)
+    data_wait_seconds: list[float] = field(default_factory=list)
+    communication_seconds: list[float] = field(default_factory=list)  # includes waiting for slower ranks
+    median_own_seconds: list[float] = field(default_factory=list)  # median of step less communication
+
+
+@dataclass
+class Epoch:
+    epoch: int  # ours count from 1; a log's are as printed
+    epoch_seconds: float | None = None  # wall time with validation, without warm-up and checkpoints
+    step_seconds: list[float] = field(default_factory=list)  # slowest rank per step; data wait included
+    step_wait_seconds: list[float] = field(default_factory=list)  # the part spent waiting for data; empty if unknown
+    samples: int | None = None  # in the timed steps, over all ranks
+    data_wait_seconds: float | None = None  # these three are means over ranks, and add up to the steps
+    compute_seconds: float | None = None
+    communication_seconds: float | None = None
+    communication: dict[str, float] = field(default_factory=dict)  # seconds by kind: halo, gradient_reduction, ...
+    phases: dict[str, float] = field(default_factory=dict)  # seconds by name: validation, checkpoint, ...
+    metrics: dict[str, float] = field(default_factory=dict)  # loss, and the workload's own
+    warnings: dict[str, int] = field(default_factory=dict)  # by id; set-up and warm-up count towards the first epoch
+    ranks: RankTimes = field(default_factory=RankTimes)
+    peak_memory_bytes: int | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    # A log prints only some steps, so it needs more:
+    step_numbers: list[int] = field(default_factory=list)  # which steps step_seconds holds
+    total_steps: int | None = None
+    mean_step_seconds: float | None = None  # over all steps, from running means, the epoch's first batch taken out
+    mean_wait_seconds: float | None = None
+    remaining_seconds: float | None = None  # the log's own estimate, in an epoch that it does not finish
+    complete: bool = True
+
+
+@dataclass
+class Warmup:
+    seconds: float
+    step_seconds: list[float] = field(default_factory=list)
+    attempt: int = 1  # a trial that continues from a checkpoint warms up again
+
+
+@dataclass
+class WarningCount:
+    id: str  # from the catalogue, or "unknown-" and a digest of the masked text
+    severity: Literal["harmless", "slows", "fatal", "unknown"]
+    count: int
+    example: str  # the first message, with the lines that continue it
+    by_rank: dict[int, int] = field(default_factory=dict)  # empty where a log does not say
+    first_time: float | None = None
+    first_line: int | None = None
+    phase: str | None = None  # of the first
+    epoch: int | None = None
+
+
+@dataclass
+class Failure:
+    kind: FailureKind
+    message: str
+    rank: int | None = None  # the first to fail, or the one missing from the collective
+    node: str | None = None
+    log: str | None = None  # relative to the sweep's folder
+    phase: str | None = None
+    epoch: int | None = None
+    detail: str = ""  # a traceback, stacks, or the end of the log
+
+
+@dataclass
+class RankPlace:
+    rank: int
+    node: str
+    device: str  # "cpu", or "cuda:N" as the rank names it on either vendor
+    cores: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Environment:
+    """Where a run ran."""
+
+    vendor: str | None = None  # cpu, cuda or rocm, as probed
+    device_model: str | None = None
+    device_memory_bytes: int | None = None
+    driver: str | None = None
+    runtime: str | None = None  # the CUDA or ROCm version
+    collectives: str | None = None  # gloo, or NCCL or RCCL with its version
+    python: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    precision: dict[str, Any] = field(default_factory=dict)  # what ran: autocast type and TF32 switches
+    variables: dict[str, str] = field(default_factory=dict)  # those that bear on speed, without secrets
+    commit: str | None = None  # sweepbench's; "+modified" follows if files differ from it
+    code_digest: str | None = None  # of the workloads package and the files that travelled
+    nodes: int | None = None
+    gpus: int | None = None  # in all
+    cores_per_rank: float | None = None
+    oversubscribed: bool = False
+    shared_node: bool = False
+
+
+@dataclass
+class Finding:
+    cause: str
+    evidence: str  # what was measured, in numbers
+    next: str  # the next experiment, as a command to paste
+    title: str = ""
+    inferred: str = ""  # what the evidence suggests and does not prove
+    unknown: str = ""  # what the data cannot tell
+    advice: str = ""  # what the next experiment would show, and other things to try
+    cost_seconds: float | None = None
+    warnings: list[str] = field(default_factory=list)  # ids that the timings bear out
+    script: str | None = None  # a program that shows the fault on its own
+
+
+@dataclass
+class Attempt:
+    """An attempt that a later one replaced. Its epochs are kept, and never mixed with the later one's."""
+
+    attempt: int
+    status: Status
+    reason: str | None
+    epochs: list[Epoch] = field(default_factory=list)
+
+
+@dataclass
+class Run:
+    id: str  # the trial's id, or a log's name
+    sweep: str | None = None
+    format: str = "sweepbench"  # or the name of a log's format, or "unknown"
+    status: Status | None = None  # None where a log does not tell
+    reason: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)  # swept keys, or the labels given to a log
+    choices: dict[str, str] = field(default_factory=dict)  # option chosen in each Hydra group
+    config: dict[str, Any] = field(default_factory=dict)  # resolved, nested
+    repeat: int = 0
+    attempts: int = 0
+    first_attempt: int = 1  # the attempt in which `epochs` began; later ones continued from its checkpoints
+    earlier: list[Attempt] = field(default_factory=list)
+    run_id: str | None = None  # MLflow's
+    links: dict[str, str] = field(default_factory=dict)  # such as reproduces: SWEEP/TRIAL
+    started_at: float | None = None
+    ended_at: float | None = None
+    ranks: list[RankPlace] = field(default_factory=list)
+    environment: Environment = field(default_factory=Environment)
+    warmups: list[Warmup] = field(default_factory=list)
+    epochs: list[Epoch] = field(default_factory=list)
+    warnings: list[WarningCount] = field(default_factory=list)
+    telemetry: list[TelemetrySample] = field(default_factory=list)
+    failure: Failure | None = None
+    metrics: dict[str, float] = field(default_factory=dict)  # of the whole run; a log's own samples_per_second too
+    facts: dict[str, Any] = field(default_factory=dict)  # parameters, dataset_fingerprint, ...
+    notes: list[str] = field(default_factory=list)
+    tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # see docs/formats.md
+
+    @property
+    def reference(self) -> str:
+        """How the command line names this run."""
+        return f"{self.sweep}/{self.id}" if self.sweep else self.id

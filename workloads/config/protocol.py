@@ -1,0 +1,63 @@
+"""What passes between a node's agent and a rank: a RankSpec one way, messages the other.
+
+Messages travel inside the rank's own output, so that every printed line falls in a known phase and epoch, and so
+that they pass through any container command. Each is a JSON object with a `type`:
+
+hello     environment: {python, packages: {name: version}, vendor, runtime, collectives, precision: {...}},
+          device: {name, model, pci_address, uuid, memory_bytes}
+progress  phase: setup | warmup | train | the name given to bench.phase; epoch, step, total, label (all may be null).
+          Sent when the phase or epoch changes, and about once a second while steps advance
+warmup    seconds, step_seconds: [...]
+epoch     epoch, started_at, ended_at, epoch_seconds, samples, peak_memory_bytes, metrics: {name: number},
+          step_seconds, step_wait_seconds, step_communication_seconds: a value per step, the first including the
+          other two; phases, communication: {name: seconds}
+result    metrics: {name: number}, facts: {name: value}, notes: [...], tables: {name: [row]} (any of them)
+state     collectives: how many this rank has entered. The answer to STATE_SIGNAL
+error     kind: exception | setting | unsupported; message, traceback, time
+"""
+
+import json
+import os
+import re
+import signal
+from dataclasses import dataclass, field
+from typing import Any
+
+from workloads.config.settings import Precision, Shards
+
+STACK_SIGNAL = signal.SIGUSR1  # a rank answers with its threads' stacks, in stack-RANK.txt under its output_dir
+STATE_SIGNAL = signal.SIGUSR2
+
+# A write of at most PIPE_BUF (4,096) bytes is never mixed with another thread's or process's.
+_PIECE_BYTES = 4000
+FRAME_START = b"\x1esweepbench"
+FRAME = re.compile(re.escape(FRAME_START) + rb"([+.])([^\n]*)\n")
+
+
+@dataclass
+class RankSpec:
+    """All that a rank needs beside torchrun's environment variables."""
+
+    workload: dict[str, Any]
+    output_dir: str  # on the node; what is left here is brought home
+    files_dir: str = "."  # where the workload's files() have been put
+    state_dir: str | None = None  # outlives the attempt, for checkpoints; a shared disk where there is one
+    on_gpu: bool = False
+    precision: Precision = "fp32"
+    shards: Shards = (1, 1, 1)
+    epochs: int = 3
+    seed: int = 0
+    warmup_steps: int = 1
+    profile: bool = False
+    checkpoint_each_epoch: bool = False  # the allocation may end before the trial does
+    resume_after_epoch: int = 0  # epochs that an earlier attempt has recorded; continue from a checkpoint if one fits
+    collective_timeout_seconds: float = 7200.0
+    cores: list[int] = field(default_factory=list)
+
+
+def send(descriptor: int, message: dict[str, Any]) -> None:
+    """Write a message as frames: `+` marks a piece with more to come, `.` the last."""
+    payload = json.dumps(message, separators=(",", ":")).encode()
+    for start in range(0, len(payload), _PIECE_BYTES):
+        mark = b"+" if start + _PIECE_BYTES < len(payload) else b"."
+        os.write(descriptor, FRAME_START + mark + payload[start : start + _PIECE_BYTES] + b"\n")
