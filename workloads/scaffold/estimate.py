@@ -25,10 +25,7 @@ def parameters(classes: int, poolings: int, base_channels: int = 64) -> int:
 
 def forward_flops(edge: int, classes: int, poolings: int, base_channels: int = 64) -> int:
     """Per sample: convolutions only, two per multiply-add."""
-    return sum(
-        2 * weights * (edge >> level) ** 3
-        for weights, level in _convolutions(classes, poolings, base_channels)
-    )
+    return sum(2 * weights * (edge >> level) ** 3 for weights, level in _convolutions(classes, poolings, base_channels))
 
 
 def training_flops(edge: int, classes: int, poolings: int, base_channels: int = 64) -> int:

@@ -1,0 +1,106 @@
+"""Traces a one-device network and puts a sharded layer in the place of each of its layers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import fx, nn
+
+from workloads.sharding.convolution import HaloConvolution
+from workloads.sharding.halo import Halo
+from workloads.sharding.kernels import Kernels
+from workloads.sharding.local import LocalConvolution, LocalPooling
+from workloads.sharding.mesh import Mesh
+from workloads.sharding.norm import GlobalNormReLU
+
+
+@dataclass(frozen=True)
+class Rewriter:
+    model: nn.Module
+    mesh: Mesh
+    halo: Halo
+    kernels: Kernels
+    activation_checkpointing: bool
+
+    def rewrite(self) -> fx.GraphModule:
+        """The same function of the same parameters, computed on a shard."""
+        graph = fx.Tracer().trace(self.model)
+        for node in list(graph.nodes):
+            self._fuse(node)
+        layers = {node: self._sharded_layer(node) for node in graph.nodes if node.op not in ("placeholder", "output")}
+        for node in layers:
+            node.target = node.name
+        return fx.GraphModule({node.name: layer for node, layer in layers.items()}, graph)
+
+    def _fuse(self, node: fx.Node) -> None:
+        """Fold a ReLU into the norm before it, and a concatenation into the convolution after."""
+        layer = self._layer(node)
+        if _is_norm(layer):
+            users = list(node.users)
+            if len(users) != 1 or not isinstance(self._layer(users[0]), nn.ReLU):
+                raise ValueError(f"cannot shard {node.target}: a ReLU alone must follow a norm")
+            users[0].replace_all_uses_with(node)
+            node.graph.erase_node(users[0])
+        elif _needs_halo(layer):
+            source = node.all_input_nodes[0]
+            if source.target is torch.cat and source.kwargs.get("dim") == 1:
+                node.args = tuple(source.args[0])  # type: ignore[arg-type]
+                if not source.users:
+                    node.graph.erase_node(source)
+
+    def _sharded_layer(self, node: fx.Node) -> nn.Module:
+        layer = self._layer(node)
+        recompute = self.activation_checkpointing and self._is_inside_block(node)
+        if isinstance(layer, nn.Conv3d) and _needs_halo(layer):
+            return HaloConvolution(layer, self.halo, recompute=recompute)
+        if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d) and _is_local(layer):
+            return LocalConvolution(layer, self.halo.memory_format, recompute=recompute)
+        if isinstance(layer, nn.GroupNorm | nn.BatchNorm3d) and _is_norm(layer):
+            return GlobalNormReLU(layer, self.mesh, self.kernels, self.halo.section)
+        if isinstance(layer, nn.MaxPool3d) and _halves(layer):
+            return LocalPooling()
+        raise ValueError(
+            f"cannot shard {node.name} ({layer or node.target}): only a U-Net's layers can be "
+            "sharded, and docs/sharding.md lists them"
+        )
+
+    def _is_inside_block(self, node: fx.Node) -> bool:
+        """Whether the value, normalised or not, feeds one 3x3x3 convolution and nothing else."""
+        if len(node.users) != 1:
+            return False
+        (user,) = node.users
+        layer = self._layer(user)
+        return self._is_inside_block(user) if _is_norm(layer) else _needs_halo(layer)
+
+    def _layer(self, node: fx.Node) -> nn.Module | None:
+        return self.model.get_submodule(str(node.target)) if node.op == "call_module" else None
+
+
+def _needs_halo(layer: nn.Module | None) -> bool:
+    return (
+        isinstance(layer, nn.Conv3d)
+        and layer.kernel_size == (3, 3, 3)
+        and layer.stride == layer.padding == layer.dilation == (1, 1, 1)
+        and (layer.groups, layer.padding_mode) == (1, "zeros")
+        and layer.bias is None
+    )
+
+
+def _is_local(layer: nn.Conv3d | nn.ConvTranspose3d) -> bool:
+    return (
+        layer.kernel_size == layer.stride
+        and (layer.transposed or layer.kernel_size == (1, 1, 1))
+        and layer.padding == layer.output_padding == (0, 0, 0)
+        and (layer.groups, layer.dilation) == (1, (1, 1, 1))
+    )
+
+
+def _is_norm(layer: nn.Module | None) -> bool:
+    if isinstance(layer, nn.BatchNorm3d):
+        return layer.affine and layer.track_running_stats
+    return isinstance(layer, nn.GroupNorm) and layer.affine
+
+
+def _halves(layer: nn.MaxPool3d) -> bool:
+    return (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == (2, 2, 0, 1)
