@@ -1,0 +1,32 @@
+"""The GPUs' energy, from their sampled power."""
+
+from collections import defaultdict
+from statistics import fmean
+
+from orchestrator.record.run import Run
+
+_UNTIMED_PHASES = ("setup", "warmup", "checkpoint")
+
+
+def epoch_joules(run: Run) -> dict[int, float | None]:
+    """By epoch: each GPU's mean power times the epoch's length. None unless every GPU was read in that epoch."""
+    watts: dict[int | None, dict[tuple[str, str], list[float]]] = defaultdict(lambda: defaultdict(list))
+    for sample in run.telemetry:
+        for reading in sample.gpus:
+            if reading.power_watts is not None and sample.phase not in _UNTIMED_PHASES:
+                watts[sample.epoch][sample.node, reading.gpu].append(reading.power_watts)
+    joules: dict[int, float | None] = {}
+    for epoch in run.epochs:
+        by_gpu = watts[epoch.epoch]
+        if by_gpu and len(by_gpu) == run.environment.gpus and epoch.epoch_seconds:
+            joules[epoch.epoch] = sum(map(fmean, by_gpu.values())) * epoch.epoch_seconds
+        else:
+            joules[epoch.epoch] = None
+    return joules
+
+
+def samples_per_joule(run: Run) -> float | None:
+    """Over the epochs whose energy and samples are both known."""
+    joules = epoch_joules(run)
+    known = [(epoch.samples, spent) for epoch in run.epochs if epoch.samples and (spent := joules[epoch.epoch])]
+    return sum(samples for samples, _ in known) / sum(spent for _, spent in known) if known else None

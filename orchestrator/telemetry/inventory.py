@@ -1,0 +1,65 @@
+"""The GPUs that the driver sees. Needs no torch and makes no GPU context."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from orchestrator.telemetry import sysfs
+from orchestrator.telemetry.devices import DriverGpu, first_answer
+from orchestrator.telemetry.sources import SOURCES, NoSource, open_source
+
+__all__ = ["DriverGpu", "DriverView", "driver_view", "visible_gpus"]
+
+
+@dataclass
+class DriverView:
+    vendor: str | None = None  # cuda or rocm; None without a GPU
+    driver: str | None = None
+    gpus: list[DriverGpu] = field(default_factory=list)  # CUDA: by PCI address. ROCm: as its runtime counts
+
+
+def driver_view() -> DriverView:
+    for vendor in SOURCES:
+        try:
+            source, handles = open_source(vendor)
+        except NoSource:
+            continue
+        try:
+            gpus = [source.describe(address, handle) for address, handle in handles]
+            for gpu in gpus:
+                gpu.near_cores = sysfs.near_cores(gpu.pci_address)
+            return DriverView(vendor, source.driver_version(), gpus)
+        finally:
+            first_answer(source.close)
+    return DriverView()
+
+
+def visible_gpus(view: DriverView, environ: Mapping[str, str]) -> list[DriverGpu]:
+    """The GPUs that a process with these variables would see, in its order."""
+    if view.vendor != "rocm":
+        return _select(view.gpus, environ.get("CUDA_VISIBLE_DEVICES"))
+    left = _select(view.gpus, environ.get("ROCR_VISIBLE_DEVICES"))
+    return _select(left, environ.get("HIP_VISIBLE_DEVICES", environ.get("CUDA_VISIBLE_DEVICES")))
+
+
+def _select(gpus: list[DriverGpu], listing: str | None) -> list[DriverGpu]:
+    if listing is None:
+        return list(gpus)
+    chosen: list[int] = []
+    for entry in listing.split(","):
+        index = _index_of(gpus, entry.strip().lower())
+        if index is None or index in chosen:
+            break
+        chosen.append(index)
+    return [gpus[index] for index in chosen]
+
+
+def _index_of(gpus: list[DriverGpu], entry: str) -> int | None:
+    """An entry is an index, or enough of a UUID to tell one GPU from the others."""
+    if entry.isdecimal():
+        return int(entry) if int(entry) < len(gpus) else None
+    matches = [
+        index
+        for index, gpu in enumerate(gpus)
+        if any(uuid and uuid.lower().startswith(entry) for uuid in (gpu.uuid, *gpu.partition_uuids))
+    ]
+    return matches[0] if len(matches) == 1 and entry.startswith(("gpu-", "mig-")) else None

@@ -1,0 +1,111 @@
+"""What the kernel's files say: AMD GPUs without a library, and the cores near any GPU."""
+
+from pathlib import Path
+from typing import Any
+
+from orchestrator.record.telemetry import GpuReading
+from orchestrator.telemetry.devices import DriverGpu, first_answer, scaled
+
+ROOT = Path("/sys")
+
+
+def _text(path: Path) -> str | None:
+    return first_answer(lambda: path.read_text().strip() or None)
+
+
+def _integer(path: Path) -> int | None:
+    return first_answer(lambda: int(path.read_bytes()))
+
+
+def _device(address: str) -> Path:
+    return ROOT / "bus/pci/devices" / address
+
+
+def near_cores(address: str) -> list[int]:
+    spans = [span.split("-") for span in (_text(_device(address) / "local_cpulist") or "").split(",") if span]
+    return [core for span in spans for core in range(int(span[0]), int(span[-1]) + 1)]
+
+
+def is_partitioned(address: str) -> bool:
+    """Only the first partition of an MI300 has a PCI function of its own."""
+    mode = _text(_device(address.partition(".")[0] + ".0") / "current_compute_partition")
+    return mode not in (None, "SPX", "UNKNOWN")
+
+
+def runtime_uuid(serial: str | None) -> str | None:
+    """A hexadecimal serial number as ROCR_VISIBLE_DEVICES spells it."""
+    number = first_answer(lambda: int(serial or "", 16))
+    return f"GPU-{number:016x}" if number else None
+
+
+def _compute_nodes() -> dict[str, str | None]:
+    """The address and id of each GPU that ROCm may open, in ROCm's order. A job's cgroup hides the others."""
+    nodes = {}
+    for node in sorted((ROOT / "class/kfd/kfd/topology/nodes").glob("[0-9]*"), key=lambda path: int(path.name)):
+        lines = [line.partition(" ") for line in (_text(node / "properties") or "").splitlines()]
+        properties = {name: int(value) for name, _, value in lines if value.isdigit()}
+        if properties.get("simd_count"):
+            domain, place = properties.get("domain", 0), properties.get("location_id", 0)
+            nodes[f"{domain:04x}:{place >> 8:02x}:{place >> 3 & 0x1F:02x}.{place & 7}"] = _text(node / "gpu_id")
+    return nodes
+
+
+def in_runtime_order(handles: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """ROCm counts GPUs in the order of the kernel's topology, which need not be that of their addresses."""
+    order = list(_compute_nodes())
+    usable = [pair for pair in handles if pair[0] in order]
+    return sorted(usable, key=lambda pair: order.index(pair[0])) if usable else handles
+
+
+class AmdSysfs:
+    name = "sysfs"
+
+    def handles(self) -> list[tuple[str, Any]]:
+        addresses = sorted(link.name for link in (ROOT / "bus/pci/drivers/amdgpu").glob("*:*"))
+        return in_runtime_order([(address, _device(address)) for address in addresses])
+
+    def driver_version(self) -> str | None:
+        return _text(ROOT / "module/amdgpu/version")
+
+    def describe(self, address: str, handle: Path) -> DriverGpu:
+        memory_by_process = (ROOT / "class/kfd/kfd/proc").glob(f"[0-9]*/vram_{_compute_nodes().get(address)}")
+        return DriverGpu(
+            pci_address=address,
+            uuid=runtime_uuid(_text(handle / "unique_id")),
+            model=_text(handle / "product_name"),
+            memory_total_bytes=_integer(handle / "mem_info_vram_total"),
+            memory_used_bytes=_integer(handle / "mem_info_vram_used"),
+            process_ids=sorted(int(file.parent.name) for file in memory_by_process if _integer(file)),
+        )
+
+    def is_partitioned(self, handle: Path) -> bool:
+        return is_partitioned(handle.name)
+
+    def read(self, address: str, handle: Path) -> GpuReading:
+        sensors = next(handle.glob("hwmon/hwmon*"), handle)
+        by_label = {_text(sensors / f"temp{number}_label"): f"temp{number}" for number in (1, 2, 3)}
+        thermometer = by_label.get("junction") or by_label.get("edge")
+        microwatts = first_answer(
+            lambda: _integer(sensors / "power1_average"), lambda: _integer(sensors / "power1_input")
+        )
+        return GpuReading(
+            gpu=address,
+            utilization_percent=_integer(handle / "gpu_busy_percent"),
+            memory_used_bytes=_integer(handle / "mem_info_vram_used"),
+            memory_total_bytes=_integer(handle / "mem_info_vram_total"),
+            temperature_celsius=scaled(_integer(sensors / f"{thermometer}_input"), 1e3),
+            temperature_limit_celsius=scaled(_integer(sensors / f"{thermometer}_crit"), 1e3),
+            power_watts=scaled(microwatts, 1e6),
+            power_limit_watts=scaled(_integer(sensors / "power1_cap") or None, 1e6),
+            clock_mhz=scaled(_integer(sensors / "freq1_input"), 1e6),
+            max_clock_mhz=first_answer(lambda: _highest_level_mhz(handle / "pp_dpm_sclk")),
+            memory_clock_mhz=scaled(_integer(sensors / "freq2_input"), 1e6),
+        )
+
+    def close(self) -> None:
+        """Nothing stays open between readings."""
+
+
+def _highest_level_mhz(levels: Path) -> int:
+    """The file has lines such as `1: 1700Mhz *`."""
+    return max(int(word.removesuffix("mhz")) for word in levels.read_text().lower().split() if word.endswith("mhz"))
