@@ -18,6 +18,7 @@ class RankTimes:
     data_wait_seconds: list[float] = field(default_factory=list)
     communication_seconds: list[float] = field(default_factory=list)  # includes waiting for slower ranks
     median_own_seconds: list[float] = field(default_factory=list)  # median of step less communication
+    warnings: list[int] = field(default_factory=list)
 
 
 @dataclass

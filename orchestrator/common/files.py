@@ -1,0 +1,50 @@
+"""Writing and locking files, on local disks and network ones."""
+
+import errno
+import fcntl
+import os
+from pathlib import Path
+
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # Lustre and NFS can be mounted without them
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Readers see the old file or the whole new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+    """The lock ends with the descriptor or its process, however that dies."""
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+    return True
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as stream:
+            return not try_lock(stream.fileno(), shared=True)
+    except FileNotFoundError:
+        return False
+
+
+def inside(folder: Path, name: str) -> Path:
+    """`folder / name`, for a name that came from elsewhere. Raises ValueError if it leads out of the folder."""
+    path = folder / name
+    if "\0" in name or Path(name).is_absolute() or folder.resolve() not in path.resolve().parents:
+        raise ValueError(f"{name!r} is not a path inside its folder")
+    return path

@@ -1,0 +1,128 @@
+"""Folding a trial's events into its Run."""
+
+from dataclasses import replace
+
+from orchestrator.plan.trial import Trial
+from orchestrator.record.codec import decode, encode
+from orchestrator.record.events import Event, Progress
+from orchestrator.record.run import Attempt, Environment, Epoch, Failure, RankPlace, Run, Warmup, WarningCount
+from orchestrator.record.telemetry import TelemetrySample
+from orchestrator.warnings.scanner import merge_counts
+
+_STATUSES = ("succeeded", "failed", "skipped", "interrupted")
+
+
+class RunBuilder:
+    """Events of an unknown type are passed over. One that is malformed raises ValueError, KeyError or TypeError."""
+
+    def __init__(self, sweep: str, trial: Trial) -> None:
+        self._sweep, self._trial = sweep, trial
+        self._run = self._planned()
+        self._warnings: dict[tuple[int, str], list[WarningCount]] = {}
+        self._warnings_changed = False
+        self.progress: Progress | None = None
+        self.driver_host: str | None = None
+        self.last_time: float | None = None
+
+    @property
+    def run(self) -> Run:
+        if self._warnings_changed:
+            self._run.warnings = merge_counts(list(self._warnings.values()))
+            self._warnings_changed = False
+        return self._run
+
+    def apply(self, event: Event) -> None:
+        self.last_time = float(event["time"])
+        handler = getattr(self, f"_on_{event['type']}", None)
+        if handler:
+            handler(event)
+
+    def _planned(self) -> Run:
+        trial = self._trial
+        return Run(
+            id=trial.id,
+            sweep=self._sweep,
+            status="skipped" if trial.skip_reason else "planned",
+            reason=trial.skip_reason,
+            params=trial.params,
+            choices=trial.choices,
+            config=trial.config,
+            repeat=trial.repeat,
+            links=dict(trial.links),
+            facts=dict(trial.preview.facts),
+            notes=[*trial.preview.notes, *trial.preview.warnings],
+        )
+
+    def _on_started(self, event: Event) -> None:
+        attempt, ranks = int(event["attempt"]), decode(list[RankPlace], event["ranks"])
+        environment = decode(Environment, event["environment"])
+        if self._run.attempts and not event.get("continues"):
+            self._set_attempt_aside(attempt)
+        run = self._run
+        run.status, run.reason, run.failure, run.ended_at = "running", None, None, None
+        run.attempts, run.ranks, run.environment = attempt, ranks, environment
+        run.started_at = run.started_at or self.last_time
+        self.driver_host, self.progress = event.get("host"), Progress()
+
+    def _set_attempt_aside(self, next_attempt: int) -> None:
+        old = self._run
+        status = old.status if old.status in _STATUSES else "interrupted"
+        replaced = Attempt(old.attempts, status or "interrupted", old.reason, old.epochs)
+        self._run = replace(self._planned(), earlier=[*old.earlier, replaced], first_attempt=next_attempt)
+        self._warnings, self._warnings_changed = {}, False
+
+    def _on_environment(self, event: Event) -> None:
+        self._run.environment = decode(Environment, encode(self._run.environment) | event["environment"])
+
+    def _on_progress(self, event: Event) -> None:
+        self.progress = decode(Progress, event["progress"])
+
+    def _on_warmup(self, event: Event) -> None:
+        warmup = replace(decode(Warmup, event["warmup"]), attempt=self._run.attempts)
+        self._run.warmups = [*(old for old in self._run.warmups if old.attempt != warmup.attempt), warmup]
+
+    def _on_epoch(self, event: Event) -> None:
+        epoch, run = decode(Epoch, event["epoch"]), self._run
+        if run.epochs and epoch.epoch <= run.epochs[-1].epoch:
+            # The trial went back to an older checkpoint, or found none.
+            redone = [old for old in run.epochs if old.epoch >= epoch.epoch]
+            run.earlier.append(Attempt(run.attempts - 1, "interrupted", "these epochs were run again", redone))
+            run.epochs = [old for old in run.epochs if old.epoch < epoch.epoch]
+            if not run.epochs:
+                run.first_attempt = run.attempts
+        run.epochs.append(epoch)
+
+    def _on_warnings(self, event: Event) -> None:
+        self._warnings[self._run.attempts, str(event["node"])] = decode(list[WarningCount], event["counts"])
+        self._warnings_changed = True
+
+    def _on_telemetry(self, event: Event) -> None:
+        self._run.telemetry.append(decode(TelemetrySample, event["sample"]))
+
+    def _on_result(self, event: Event) -> None:
+        result, run = decode(Run, {**event, "id": ""}), self._run
+        run.metrics |= result.metrics
+        run.facts |= result.facts
+        run.tables |= result.tables
+        run.notes = list(dict.fromkeys(run.notes + result.notes))
+
+    def _on_ended(self, event: Event) -> None:
+        if event["status"] not in _STATUSES:
+            raise ValueError(f"unknown status {event['status']!r}")
+        run = self._run
+        run.failure = decode(Failure, event["failure"]) if event.get("failure") else None
+        run.reason = str(event["reason"]) if event.get("reason") else None
+        run.status, run.ended_at, self.progress = event["status"], self.last_time, None
+
+    def _on_imported(self, event: Event) -> None:
+        run, planned = decode(Run, event["run"]), self._planned()
+        self._run = replace(
+            run,
+            id=planned.id,
+            sweep=planned.sweep,
+            repeat=planned.repeat,
+            params=planned.params,
+            choices=planned.choices,
+            config=planned.config,
+            status=run.status or ("failed" if run.failure else "succeeded"),
+        )
