@@ -1,0 +1,149 @@
+"""Which lines hold which warnings.
+
+Output repeats itself with other numbers. So lines are reduced to shapes, in which every digit is 0, and each shape is
+examined once. New shapes are searched together, and only for fragments whose longest inner word occurs among them.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from orchestrator.warnings import strides, unknown
+from orchestrator.warnings.catalogue import GAP, Catalogue
+
+TO_SHAPE = bytes.maketrans(b"123456789\t", b"000000000 ")
+_SPACES = re.compile(rb"   *")
+# Python echoes the source line of a warning, and tracebacks that of a raise. Either may quote the message.
+_SOURCE_CODE = re.compile(rb"(?:warn|warning|warn_once|warning_once|raise \w{1,60})\( ?(?:[frbu]{0,2}[\"']|$)")
+_SOURCE_STRING = re.compile(rb"  [frbu]{0,2}[\"'].*[\"')],?$")
+_CACHE_BYTES = 4 << 20
+_CACHE_ENTRY_BYTES = 150
+
+
+@dataclass(frozen=True)
+class Fragment:
+    parts: tuple[bytes, ...]
+    at_end: bool = False
+
+    @classmethod
+    def parse(cls, text: str, at_end: bool = False) -> "Fragment":
+        parts = GAP.split(re.sub(r"[ \t]+", " ", text))
+        return cls(tuple(part.encode(errors="replace") for part in parts if part), at_end)
+
+    def shape(self) -> "Fragment":
+        return Fragment(tuple(part.translate(TO_SHAPE) for part in self.parts), self.at_end)
+
+    def is_in(self, line: bytes) -> bool:
+        position = 0
+        for part in self.parts:
+            position = line.find(part, position)
+            if position < 0:
+                return False
+            position += len(part)
+        return not self.at_end or line.rstrip().endswith(self.parts[-1])
+
+
+class Rule(NamedTuple):
+    id: str
+    fragment: Fragment
+    shape: Fragment
+    needle: bytes  # the shape's longest part
+    has_digits: bool  # if so, a matching shape does not prove a matching line
+    unless: tuple[Fragment, ...]
+
+
+class Verdict(NamedTuple):
+    """What the lines of one shape hold."""
+
+    rules: tuple[Rule, ...] = ()
+    unknown: bytes | None = None  # the masked message
+    has_strides: bool = False
+
+
+class Matcher:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._by_word, self._notices = _index(catalogue)
+        self._words = frozenset(self._by_word)
+        self._seen: set[bytes] = set()
+        self._seen_bytes = 0
+        self._verdicts: dict[bytes, Verdict] = {}
+
+    def verdicts(self, shapes: set[bytes]) -> dict[bytes, Verdict]:
+        """For those of `shapes` that hold anything."""
+        if self._seen_bytes > _CACHE_BYTES:
+            self._seen, self._seen_bytes, self._verdicts = set(), 0, {}
+        if new := shapes - self._seen:
+            self._examine(list(new))
+            self._seen |= new
+        return {shape: self._verdicts[shape] for shape in self._verdicts.keys() & shapes}
+
+    def _examine(self, shapes: list[bytes]) -> None:
+        text = b"\n".join(shapes)
+        self._seen_bytes += len(text) + _CACHE_ENTRY_BYTES * len(shapes)
+        text = single_spaced(text)
+        suspects: dict[int, list[Rule]] = {}
+        for hint in (*unknown.HINTS, strides.HINT):
+            suspects.update((index, []) for index in _lines_with(hint, text))
+        for word in sorted({b""} | self._words.intersection(text.split())):
+            for rule in self._by_word[word]:
+                for index in _lines_with(rule.needle, text):
+                    suspects.setdefault(index, []).append(rule)
+        lines = text.split(b"\n") if suspects else []
+        for index, rules in suspects.items():
+            if not _is_source_code(shapes[index]) and any(verdict := self._verdict(lines[index], rules)):
+                self._verdicts[shapes[index]] = verdict
+
+    def _verdict(self, shape: bytes, suspected: list[Rule]) -> Verdict:
+        rules = tuple(rule for rule in suspected if rule.shape.is_in(shape)) if suspected else ()
+        message = None if rules else unknown.masked_message(shape)
+        if message and self._notices.search(shape):
+            message = None
+        return Verdict(rules, message, strides.HINT in shape)
+
+
+def matching_rules(rules: tuple[Rule, ...], line: bytes) -> dict[str, Rule]:
+    """Of the rules that fit a line's shape, one for each id that the line itself bears out."""
+    found = {}
+    for rule in rules:
+        if rule.has_digits or rule.unless:
+            spaced = single_spaced(line.replace(b"\t", b" "))
+            if not rule.fragment.is_in(spaced) or any(fragment.is_in(spaced) for fragment in rule.unless):
+                continue
+        found[rule.id] = rule
+    return found
+
+
+def single_spaced(text: bytes) -> bytes:
+    return _SPACES.sub(b" ", text) if b"  " in text else text
+
+
+def _is_source_code(shape: bytes) -> bool:
+    return bool(b"(" in shape and _SOURCE_CODE.search(shape)) or bool(_SOURCE_STRING.match(shape))
+
+
+def _lines_with(needle: bytes, text: bytes) -> Iterator[int]:
+    index = start = 0
+    while (position := text.find(needle, start)) >= 0:
+        index += text.count(b"\n", start, position)
+        yield index
+        start = text.find(b"\n", position)
+        if start < 0:
+            return
+
+
+@lru_cache(maxsize=4)
+def _index(catalogue: Catalogue) -> tuple[dict[bytes, list[Rule]], re.Pattern[bytes]]:
+    """Rules by their longest inner word, since the outer ones may be glued to other text, and the notices."""
+    by_word: dict[bytes, list[Rule]] = {b"": []}
+    for entry in catalogue.entries:
+        unless = tuple(map(Fragment.parse, entry.unless))
+        for fragment in (*map(Fragment.parse, entry.fragments), *(Fragment.parse(end, True) for end in entry.endings)):
+            shape = fragment.shape()
+            word = max((word for part in shape.parts for word in part.split(b" ")[1:-1]), key=len, default=b"")
+            has_digits = any(b"0" in part for part in shape.parts)
+            rule = Rule(entry.id, fragment, shape, max(shape.parts, key=len), has_digits, unless)
+            by_word.setdefault(word, []).append(rule)
+    notices = [Fragment.parse(notice).shape().parts for notice in catalogue.notices]
+    return by_word, re.compile(b"|".join(b".{0,200}".join(map(re.escape, parts)) for parts in notices) or b"(?!)")

@@ -1,0 +1,111 @@
+"""Counts the warnings in output as it arrives."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+from orchestrator.record.run import WarningCount
+from orchestrator.warnings import strides
+from orchestrator.warnings.catalogue import Catalogue
+from orchestrator.warnings.example import Example
+from orchestrator.warnings.lines import plain_bytes, rank_of
+from orchestrator.warnings.matcher import TO_SHAPE, Matcher, Verdict, matching_rules
+from orchestrator.warnings.unknown import unknown_id
+
+MAX_UNKNOWN_KINDS = 100
+OTHER_UNKNOWN = "unknown-other"  # the kinds past that limit, together
+_MAX_RANKS = 16384
+
+
+class WarningScanner:
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._matcher = Matcher(catalogue)
+        self._counts: dict[str, WarningCount] = {}
+        self._examples: dict[str, Example] = {}
+        self._unfinished: dict[int | None, list[Example]] = {}  # by rank: those that the next block may continue
+        self._unknown_ids: dict[bytes, str] = {}
+        self._strides = strides.StrideEvidence()
+        self._lines_read: Counter[int | None] = Counter()
+
+    def feed(
+        self,
+        text: str,
+        *,
+        rank: int | None = None,
+        time: float | None = None,
+        phase: str | None = None,
+        epoch: int | None = None,
+    ) -> dict[str, int]:
+        """Scan whole lines and return their counts by id. Without `rank`, a line's own prefix gives it, if any."""
+        data = plain_bytes(text)
+        if rank in self._unfinished:
+            self._unfinished[rank] = [example for example in self._unfinished[rank] if not example.follow(data)]
+        found: dict[str, int] = {}
+        for line, repeats, verdict in self._suspects(data):
+            if verdict.has_strides:
+                self._strides.add(line)
+            line_rank = rank_of(line) if rank is None else rank
+            for warning_id, needle in self._identify(line, verdict):
+                if warning_id not in self._counts:
+                    self._begin(warning_id, data, line, needle, rank, first_time=time, phase=phase, epoch=epoch)
+                found[warning_id] = found.get(warning_id, 0) + repeats
+                by_rank = self._counts[warning_id].by_rank
+                if line_rank is not None and (len(by_rank) < _MAX_RANKS or line_rank in by_rank):
+                    by_rank[line_rank] = by_rank.get(line_rank, 0) + repeats
+        for warning_id, count in found.items():
+            self._counts[warning_id].count += count
+        self._lines_read[rank] += data.count(b"\n") + (data[-1:] not in b"\r\n")
+        return found
+
+    def counts(self) -> list[WarningCount]:
+        """In order of first appearance. `first_line` counts within the output of the rank that printed it."""
+        counts = {
+            warning_id: replace(count, example=self._examples[warning_id].text(), by_rank=dict(count.by_rank))
+            for warning_id, count in self._counts.items()
+        }
+        if strides.WARNING_ID in counts and self._strides.same_layout:
+            counts[strides.WARNING_ID].severity = "harmless"
+        return list(counts.values())
+
+    def _suspects(self, data: bytes) -> Iterable[tuple[bytes, int, Verdict]]:
+        shapes = data.translate(TO_SHAPE).splitlines()
+        verdicts = self._matcher.verdicts(set(shapes))
+        if not verdicts:
+            return ()
+        lines = Counter(compress(data.splitlines(), map(verdicts.__contains__, shapes)))
+        return ((line, repeats, verdicts[line.translate(TO_SHAPE)]) for line, repeats in lines.items())
+
+    def _identify(self, line: bytes, verdict: Verdict) -> list[tuple[str, bytes]]:
+        """The ids in a line, each with a piece of its shape that shows where."""
+        if (message := verdict.unknown) is None:
+            return [(rule.id, rule.needle) for rule in matching_rules(verdict.rules, line).values()]
+        if message not in self._unknown_ids and len(self._unknown_ids) < MAX_UNKNOWN_KINDS:
+            self._unknown_ids[message] = unknown_id(message)
+        return [(self._unknown_ids.get(message, OTHER_UNKNOWN), message[:8])]
+
+    def _begin(self, warning_id: str, data: bytes, line: bytes, needle: bytes, rank: int | None, **when: Any) -> None:
+        entry, start = self._catalogue.get(warning_id), data.find(line)
+        first_line = self._lines_read[rank] + data.count(b"\n", 0, start) + 1
+        severity = entry.severity if entry else "unknown"
+        self._counts[warning_id] = WarningCount(warning_id, severity, 0, "", first_line=first_line, **when)  # type: ignore[arg-type]
+        example = self._examples[warning_id] = Example(line, line.translate(TO_SHAPE).find(needle))
+        end = start + len(line)
+        if not example.follow(data, end + (2 if data.startswith(b"\r\n", end) else 1)):
+            self._unfinished.setdefault(rank, []).append(example)
+
+
+def merge_counts(lists: Iterable[Iterable[WarningCount]]) -> list[WarningCount]:
+    """Several scanners' counts as one list, earliest first. An id is harmless only if it was so everywhere."""
+    merged: dict[str, WarningCount] = {}
+    every = (count for counts in lists for count in counts)
+    for count in sorted(every, key=lambda count: math.inf if count.first_time is None else count.first_time):
+        total = merged.setdefault(count.id, replace(count, count=0, by_rank={}))
+        total.count += count.count
+        total.by_rank = dict(sorted((Counter(total.by_rank) + Counter(count.by_rank)).items()))
+        if total.severity == "harmless" and count.severity != "harmless":
+            total.severity, total.example = count.severity, count.example
+    return list(merged.values())

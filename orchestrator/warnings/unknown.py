@@ -1,0 +1,37 @@
+"""Warnings that the catalogue lacks, recognised by the way that libraries announce one."""
+
+import re
+from hashlib import blake2b
+
+# These work on shapes, in which every digit is 0.
+HINTS = (b"arning", b"WARN", b"[W", b"W0000 00:", b": W ")
+_ANNOUNCEMENT = re.compile(
+    rb"Warning(?::| \[|\])"  # Python, MIOpen
+    rb"|WARN(?<![A-Z_='\"./]WARN)(?:ING)?(?![\w=])(?::[\w.]{1,80}:)?"  # logging, NCCL
+    rb"|warning(?<![\w-]warning)[:\]]"  # compilers
+    rb"|\[W[0 ][^\]]{0,200}\]"  # c10
+    rb"|W0000 00:00:00[^\]]{0,200}\]"  # glog, absl, torch's own logging
+    rb"|: W [\w./-]{1,200}:0+\]"  # TensorFlow
+)
+_LOGGER_NAME = re.compile(rb"\]? ?(?:[\w.]{1,80}: ?)?")
+_WORD = re.compile(rb"[A-Za-z\x80-\xff]{2}")
+_NUMBER = re.compile(rb"0[0.]*(?:x[0a-fA-F]+|e[-+]0+)?")
+_HASH = re.compile(rb"\b[0a-f]{8,}(?:-[0a-f]{4,}){0,4}\b")
+_KEY_BYTES = 200
+
+
+def masked_message(shape: bytes) -> bytes | None:
+    """What stays the same when a warning repeats, or None if the line is no warning or an empty one."""
+    found = _ANNOUNCEMENT.search(shape)
+    if not found:
+        return None
+    message = shape[found.end() : found.end() + 2 * _KEY_BYTES].strip()
+    if not _WORD.search(message) or (len(message) < 80 and _LOGGER_NAME.fullmatch(message) and b":" in message):
+        return None
+    if b"0" in message:
+        message = _NUMBER.sub(b"0", _HASH.sub(b"0", message)).replace(b"-0", b"0")
+    return message[:_KEY_BYTES]
+
+
+def unknown_id(message: bytes) -> str:
+    return f"unknown-{blake2b(message, digest_size=4).hexdigest()}"
