@@ -1,0 +1,124 @@
+"""The `workload.*` keys of the scaffold workload, under ScaFFold's current names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from workloads.config.errors import SettingError
+from workloads.config.settings import Imported, Point, Preview, WorkloadSettings, setting
+from workloads.scaffold import upstream_config
+from workloads.scaffold.data.spec import DatasetSpec, Era
+from workloads.scaffold.preview import describe
+
+LARGEST_SCALE = 12
+MOST_CATEGORIES = 65_535
+
+
+@dataclass
+class ScaffoldSettings(WorkloadSettings):
+    entry_point: ClassVar[str] = "workloads.scaffold.run:run"
+    takes_shards: ClassVar[bool] = True
+    takes_checkpoints: ClassVar[bool] = True
+
+    name: str = setting("scaffold", "Which workload these settings belong to.")
+    config: str | None = setting(None, "A ScaFFold YAML file of either era. Overrides win over it.", path=True)
+    era: Era = setting(
+        "current", "Whose depth, norm, loss, scheduler and fractals: today's, or the slow ROCm report's."
+    )
+    ignored_keys: list[str] = setting(list, "ScaFFold keys that were given and have no effect. Filled in for you.")
+
+    problem_scale: int = setting(7, "A volume has 2^problem_scale voxels a side.", minimum=3)
+    n_categories: int = setting(5, "Foreground classes.", minimum=1)
+    n_instances_used_per_fractal: int = setting(145, "Fractals drawn from each category.", minimum=1)
+    n_fracts_per_vol: int = setting(3, "Fractals painted into each volume.", minimum=1)
+    variance_threshold: float = setting(0.15, "How spread out a category's points must be.", minimum=0)
+    normalize: float = setting(1.0, "Half the range that points are scaled to for that test.", minimum=0)
+    val_split: float = setting(30.0, "Percent of the volumes held out for validation.", minimum=0)
+    dataset_seed: int = setting(523, "Fixes fractals, volumes and split.", minimum=0)
+    dataset_dir: str | None = setting(None, "A dataset, or a folder of them. Default: the node's cache.", path=True)
+    fract_base_dir: str | None = setting(None, "A ScaFFold fractal library to take categories from.", path=True)
+    datagen_from_scratch: bool = setting(False, "Generate the dataset even if it exists.")
+    dataloader_num_workers: int = setting(1, "Threads per rank that load ahead. 0: load in the step.", minimum=0)
+
+    unet_bottleneck_dim: int = setting(3, "The bottleneck's edge is 2^this; half that in the report era.", minimum=0)
+    base_channels: int = setting(64, "Width of the first level. Only 64 is the benchmark.", minimum=1)
+    group_norm_groups: int = setting(8, "Groups of a GroupNorm; fewer where they do not divide its width.", minimum=1)
+    activation_checkpointing: bool = setting(False, "Recompute activations in backward, to save memory.")
+    channels_last: bool = setting(True, "Keep activations and weights in the channels-last layout.")
+    torch_compile: bool = setting(False, "Use torch.compile.")
+    more_determinism: bool = setting(False, "Turn convolution autotuning off and deterministic algorithms on.")
+
+    training_seed: int | None = setting(
+        42, "Fixes weights and data order; the top-level seed is added to it. null: dataset_seed.", minimum=0
+    )
+    local_batch_size: int = setting(1, "Volumes per step on each replica.", minimum=1)
+    max_steps: int | None = setting(None, "Cap on an epoch's training steps, and on its validation steps.", minimum=1)
+    optimizer: Literal["ADAM", "SGD", "RMSprop"] = setting("ADAM", "With PyTorch's defaults, apart from the rate.")
+    starting_learning_rate: float = setting(1e-3, "Learning rate of the first epoch.", minimum=0)
+    min_learning_rate: float = setting(1e-4, "Floor of the cosine schedule.", minimum=0)
+    T_0: int = setting(10, "Epochs in the cosine schedule's first period.", minimum=1)
+    T_mult: int = setting(2, "Factor from one period to the next.", minimum=1)
+    disable_scheduler: bool = setting(False, "Keep the learning rate constant.")
+    ce_weight_sample_fraction: float = setting(0.1, "Share of training masks counted for class weights.", minimum=0)
+    target_dice: float = setting(0.95, "Stop once validation Dice reaches this.", minimum=0)
+    warmup_batches: int | None = setting(64, "Cap on the steps of a warm-up pass. null: a whole pass.", minimum=0)
+    warmup_epochs: int = setting(1, "Warm-up passes. Their training is undone.", minimum=0)
+
+    checkpoint_interval: int = setting(-1, "Save after every so many epochs. 0 or less: never.")
+    checkpoint_dir: str = setting("checkpoints", "Where those checkpoints go, on rank 0's node.", path=True)
+    train_from_scratch: bool = setting(True, "false: continue from the checkpoint in checkpoint_dir.")
+
+    @classmethod
+    def imported(cls, given: Mapping[str, Any]) -> Imported:
+        return upstream_config.imported(given, cls)
+
+    @classmethod
+    def translated(cls, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        return upstream_config.translated(given, cls)
+
+    @property
+    def poolings(self) -> int:
+        return self.problem_scale - self.unet_bottleneck_dim + (self.era == "report")
+
+    @property
+    def classes(self) -> int:
+        return self.n_categories + 1
+
+    @property
+    def dataset(self) -> DatasetSpec:
+        return DatasetSpec(
+            era=self.era,
+            problem_scale=self.problem_scale,
+            n_categories=self.n_categories,
+            n_instances_used_per_fractal=self.n_instances_used_per_fractal,
+            n_fracts_per_vol=self.n_fracts_per_vol,
+            variance_threshold=float(self.variance_threshold),
+            normalize=float(self.normalize),
+            val_split=float(self.val_split),
+            dataset_seed=self.dataset_seed,
+        )
+
+    def check(self) -> None:
+        for key, limit in (
+            ("problem_scale", LARGEST_SCALE),
+            ("n_categories", MOST_CATEGORIES),
+            ("dataset_seed", 2**32 - 1),
+            ("val_split", 100),
+            ("ce_weight_sample_fraction", 1),
+        ):
+            if getattr(self, key) > limit:
+                raise SettingError(f"workload.{key}={getattr(self, key)} must be at most {limit}")
+        self._check_depth()
+        self.dataset.check()
+
+    def preview(self, point: Point) -> Preview:
+        return describe(self, point)
+
+    def _check_depth(self) -> None:
+        # The report era pools once more, and its batch norm needs more than one voxel.
+        lowest, highest = (2, self.problem_scale) if self.era == "report" else (0, self.problem_scale - 1)
+        if not lowest <= self.unet_bottleneck_dim <= highest:
+            raise SettingError(
+                f"workload.unet_bottleneck_dim={self.unet_bottleneck_dim} must be from {lowest} to {highest} "
+                f"at workload.problem_scale={self.problem_scale} in the {self.era} era"
+            )
