@@ -42,7 +42,9 @@ class ClusterSettings(SlurmSettings):
 class TrackingSettings:
     uri: str | None = setting(None, "Default: MLFLOW_TRACKING_URI, else mlflow.db in the working folder.")
     experiment: str = setting("sweepbench", "Name of the MLflow experiment.")
-    wait_seconds: float = setting(60.0, "How long a finished sweep waits for a store that makes no progress.", minimum=0)
+    wait_seconds: float = setting(
+        60.0, "How long a finished sweep waits for a store that makes no progress.", minimum=0
+    )
 
 
 @dataclass
@@ -74,12 +76,15 @@ class TrialConfig:
     repeats: int = setting(1, "Fresh-process repeats of each point, interleaved across points.", minimum=1)
     epochs: int = setting(3, "Timed epochs. -1: until the workload stops by itself.", minimum=-1)
     seed: int = setting(0, "Seeds Python, NumPy and torch in every rank and repeat.", minimum=0)
-    warmup_steps: int = setting(1, "First steps that count as warm-up, where a workload has none of its own.", minimum=0)
+    warmup_steps: int = setting(
+        1, "First steps that count as warm-up, where a workload has none of its own.", minimum=0
+    )
     kernel_cache: Literal["user", "cold", "warm"] = setting(
         "user", "Compiled kernels: the user's own caches, empty ones, or node-local ones kept between trials."
     )
     profile: bool = setting(False, "Run torch.profiler on a few steps, which are left out of the timings.")
     telemetry_seconds: float = setting(2.0, "Time between sensor readings. 0: none.", minimum=0)
+    notes: list[str] = setting(list, "How to read the numbers. The plan shows them and the record keeps them.")
     target: TargetSettings = setting(TargetSettings, "Kind of node.")
     cluster: ClusterSettings = setting(ClusterSettings, "Where trials run.")
     tracking: TrackingSettings = setting(TrackingSettings, "MLflow.")

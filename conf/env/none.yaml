@@ -1,0 +1,2 @@
+name: none
+description: The environment as the node has it.

@@ -1,0 +1,2 @@
+name: any
+vendor: any

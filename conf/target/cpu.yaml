@@ -1,0 +1,2 @@
+name: cpu
+vendor: cpu

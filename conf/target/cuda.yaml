@@ -1,0 +1,2 @@
+name: cuda
+vendor: cuda

@@ -1,0 +1,2 @@
+name: rocm
+vendor: rocm

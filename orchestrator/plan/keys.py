@@ -1,0 +1,80 @@
+"""What the schema says of dotted keys."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any, get_args, get_origin
+
+from orchestrator.common.errors import UserError
+from orchestrator.plan.schema import TrialConfig
+from workloads.config.parse import declared, members, nearest, suggestion
+from workloads.config.registry import WORKLOADS, settings_class
+from workloads.config.settings import WorkloadSettings
+
+
+def workload_class(name: Any) -> type[WorkloadSettings]:
+    if not name:
+        raise UserError(f"the workload's file needs a line `name: KIND`. KIND is one of {', '.join(WORKLOADS)}.")
+    if not isinstance(name, str) or name not in WORKLOADS:
+        raise UserError(f"workload.name: there is no workload {name}. {suggestion(str(name), WORKLOADS)}")
+    try:
+        return settings_class(name)
+    except ModuleNotFoundError as error:
+        raise UserError(f"workload={name} needs the module {error.name}, which is not installed.") from None
+
+
+def leaves(cls: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasses.Field[Any]]]:
+    """Each dotted key of a dataclass, with its type and its field."""
+    for name, (hint, field) in declared(cls).items():
+        if dataclasses.is_dataclass(hint):
+            yield from leaves(hint, f"{prefix}{name}.")
+        else:
+            yield prefix + name, hint, field
+
+
+@cache
+def key_types(workload: type[WorkloadSettings]) -> dict[str, Any]:
+    return {key: hint for key, hint, _ in (*leaves(TrialConfig), *leaves(workload, "workload."))}
+
+
+def key_type(key: str, workload: type[WorkloadSettings]) -> Any:
+    """None where there is no such key."""
+    types = key_types(workload)
+    if key in types:
+        return types[key]
+    for name, hint in types.items():
+        if get_origin(hint) is dict and key.startswith(f"{name}."):
+            return get_args(hint)[1]
+    return None
+
+
+def unknown_key_message(key: str, workload: type[WorkloadSettings], groups: tuple[str, ...] = ()) -> str:
+    """Offers the nearest key, also from another section: `problem_scale` gives `workload.problem_scale`."""
+    known = [*key_types(workload), *groups]
+    last = key.rpartition(".")[2]
+    elsewhere = [name for name in known if name.rpartition(".")[2] == last]
+    return f"unknown key {key}. " + (
+        f"Did you mean {close}?" if (close := nearest(key, elsewhere or known) or next(iter(elsewhere), None)) else ""
+    )
+
+
+def holds_text(key: str) -> bool:
+    """Whether a value of this key that looks like a number or a truth value must keep its spelling."""
+    workloads = _installed_workloads() if key.startswith("workload.") else [WorkloadSettings]
+    hints = [hint for workload in workloads if (hint := key_type(key, workload)) is not None]
+    return bool(hints) and all(map(_is_text, hints))
+
+
+def _is_text(hint: Any) -> bool:
+    if get_origin(hint) is list:
+        return _is_text(get_args(hint)[0])
+    return hint is str or (len(members(hint)) > 1 and all(m is type(None) or _is_text(m) for m in members(hint)))
+
+
+def _installed_workloads() -> list[type[WorkloadSettings]]:
+    found = []
+    for name in WORKLOADS:
+        with suppress(UserError):
+            found.append(workload_class(name))
+    return found

@@ -1,0 +1,111 @@
+"""Overrides in Hydra's grammar, parsed by Hydra."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, Override, RangeSweep
+from hydra.errors import HydraException
+
+from orchestrator.common.errors import UserError
+from orchestrator.plan.keys import holds_text
+from workloads.config.yamlfile import MAX_DEPTH
+
+MAX_TRIALS = 100_000
+MAX_OVERRIDE_CHARACTERS = 32_768
+_ASSIGNMENT = re.compile(r"\+{0,2}([\w./-]+)=(.*)", re.DOTALL | re.ASCII)
+_GRAMMAR_START = re.compile(r"\s*([\[{'\"]|(range|choice|glob|interval|sort|shuffle|tag|int|float|str|bool)\s*\()")
+
+GroupOptions = Callable[[str], list[str]]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    key: str
+    values: list[Any]  # none: a deletion
+    swept: bool = False
+
+
+def require_within_limit(trials: int) -> None:
+    if trials > MAX_TRIALS:
+        raise UserError(
+            f"the sweep has at least {trials:,} trials, and the limit is {MAX_TRIALS:,}. "
+            "Sweep fewer values, lower repeats, or split it."
+        )
+
+
+def parse_override(line: str, options: GroupOptions) -> Assignment:
+    """A leading + is accepted and never needed: the schema, not the composed files, says which keys exist."""
+    if len(line) > MAX_OVERRIDE_CHARACTERS or line.partition("=")[0].count(".") > MAX_DEPTH:
+        limit = f"{MAX_OVERRIDE_CHARACTERS:,} characters or {MAX_DEPTH} levels"
+        raise UserError(f"the override {line[:40]}... is past the limit of {limit}. Shorten it.")
+    try:
+        override = OverridesParser.create().parse_override(line)
+    except (HydraException, RecursionError, ValueError) as error:
+        return _as_text(line, error)
+    key = override.key_or_group
+    if override.package is not None:
+        raise UserError(f"{line}: a group cannot be moved to another package. Leave out @{override.package}.")
+    if override.is_delete():
+        return Assignment(key, [])
+    swept = override.is_sweep_override()
+    values = _sweep_values(override, options) if swept else [override.value()]
+    if not values:
+        raise UserError(f"{line} gives no values. Check its bounds or its pattern.")
+    if not isinstance(override.value(), RangeSweep):
+        values = _respelt(values, key, iter(re.split(r"\s*[\[\],()]\s*", override.get_value_string().strip())))
+    return Assignment(key, values, swept)
+
+
+def _as_text(line: str, error: Exception) -> Assignment:
+    """Hydra wants quotes around accents, ~, = and brackets. The shell has usually eaten them, so do without."""
+    match = _ASSIGNMENT.fullmatch(line)
+    if match is None:
+        raise UserError(f"cannot read {line!r}. An override is KEY=VALUE, with no spaces around = or after commas.")
+    key, text = match.groups()
+    values = [value.strip() for value in text.split(",")]
+    ambiguous = len(values) > 1 and (not all(values) or re.search(r"[\[\](){}='\"]", text))
+    if ambiguous or _GRAMMAR_START.match(text):
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error).partition("\n")[0]
+        raise UserError(
+            f"cannot read {line[:200]}: {cause[:200].rstrip('.') or 'a character is out of place'}. "
+            f"Sweep with {key}=a,b or {key}='range(1,5)'; give text as \"{key}='any, text'\"."
+        )
+    return Assignment(key, values, swept=len(values) > 1)
+
+
+def _sweep_values(override: Override, options: GroupOptions) -> list[Any]:
+    line, sweep = override.input_line, override.value()
+    if isinstance(sweep, Glob):
+        return sweep.filter(options(override.key_or_group))
+    if override.is_interval_sweep():
+        raise UserError(f"{line}: an interval has no list of values. Use range(START,STOP,STEP).")
+    if not isinstance(sweep, RangeSweep):
+        return list(override.sweep_iterator(Override._convert_value))
+    try:
+        if sum(1 for _ in islice(sweep.range(), MAX_TRIALS + 1)) > MAX_TRIALS:
+            raise UserError(f"{line} has more values than the limit of {MAX_TRIALS:,} trials. Use a larger step.")
+    except (HydraException, ValueError, ArithmeticError):
+        raise UserError(f"{line}: a range needs finite bounds and a step that is not 0.") from None
+    # Steps of 0.1 would otherwise reach 0.30000000000000004.
+    return [float(f"{value:.15g}") if isinstance(value, float) else value for value in override.sweep_iterator()]
+
+
+def _respelt(value: Any, key: str, words: Iterator[str]) -> Any:
+    """Give back to a key that holds text the spelling that Hydra read as a number: 6.10, not 6.1."""
+    if isinstance(value, list):
+        return [_respelt(item, key, words) for item in value]
+    if not isinstance(value, int | float):
+        return value
+    word = next((word for word in words if _spells(word, value)), None)
+    return word if word is not None and word != str(value).lower() and holds_text(key) else value
+
+
+def _spells(word: str, value: float) -> bool:
+    try:
+        return word.lower() == str(value).lower() or (not isinstance(value, bool) and float(word) == value)
+    except ValueError:
+        return False

@@ -1,0 +1,217 @@
+"""From overrides to trials in running order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.common.errors import UserError
+from orchestrator.common.mappings import flatten
+from orchestrator.plan.compose import GROUPS, Composer
+from orchestrator.plan.keys import key_type, unknown_key_message, workload_class
+from orchestrator.plan.overrides import Assignment, parse_override, require_within_limit
+from orchestrator.plan.resolve import Draft, Resolver, alias_homes, normalised, same_value
+from orchestrator.plan.sweep import (
+    SWEEP_SECTIONS,
+    Axis,
+    FileSweep,
+    count_points,
+    expand,
+    is_one_per_sweep,
+    read_sweep,
+    require_sweepable,
+    without_keys,
+)
+from orchestrator.plan.trees import Tree, has, lookup, merged, nested, without
+from orchestrator.plan.trial import Plan, Trial
+from workloads.config.parse import suggestion
+from workloads.config.registry import WORKLOADS
+from workloads.config.settings import Preview
+
+
+@dataclass(frozen=True)
+class _Point:
+    params: dict[str, Any]
+    choices: dict[str, str]
+    config: Tree
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    params: dict[str, Any]
+    choices: dict[str, str]
+    draft: Draft
+    imported_axes: list[Axis]
+    exclude: list[dict[str, Any]]
+
+
+def make_plan(
+    overrides: list[str],
+    config_dirs: list[Path],
+    *,
+    recorded: Tree | None = None,
+    recorded_choices: dict[str, str] | None = None,
+) -> Plan:
+    """Every trial, checked against the schema. Whether it fits the cluster is for `fit_plan` to say.
+
+    The repeats of a point share one `config`: copy it before changing it.
+    """
+    points = _Expansion(overrides, config_dirs, recorded, recorded_choices or {}).points()
+    if not points:
+        raise UserError("sweep.exclude leaves no point. Remove a rule, or sweep other values.")
+    _require_one_cluster_and_store(points)
+    names = dict.fromkeys(point.choices.get("experiment") or point.choices["workload"] for point in points)
+    return Plan("+".join(names), list(overrides), _interleaved(points))
+
+
+class _Expansion:
+    def __init__(
+        self, lines: list[str], config_dirs: list[Path], recorded: Tree | None, choices: dict[str, str]
+    ) -> None:
+        self._composer = Composer(config_dirs, only_chosen=recorded is not None)
+        parsed = (parse_override(line, self._composer.options) for line in lines)
+        assignments: dict[str, Assignment] = {assignment.key: assignment for assignment in parsed}  # the last wins
+        self._deleted = [key for key, assignment in assignments.items() if not assignment.values]
+        self._fixed = {key: one.values[0] for key, one in assignments.items() if one.values and not one.swept}
+        self._axes = [{key: assignment.values} for key, assignment in assignments.items() if assignment.swept]
+        for axis in self._axes:
+            require_sweepable(*axis)
+        self._resolver = Resolver(self._pruned(recorded or {}))
+        self._recorded_choices = choices
+        self._sweeps: dict[str, FileSweep] = {}
+
+    def points(self) -> list[_Point]:
+        """Counted before each stage that costs more, so that too large a sweep is refused at once."""
+        require_within_limit(count_points(self._axes))
+        branches, trials = [], 0
+        for params in expand(self._axes):
+            sweep = self._file_sweep(self._fixed | params)
+            branches.append((params, sweep))
+            if len(branches) == 1 and len(self._sweeps) == 1 and not any(map(self._sweeps_group, self._axes)):
+                first = self._candidate(params, sweep, next(expand(sweep.axes)))
+                require_within_limit(count_points([*self._axes, *sweep.axes]) * _stated_repeats(first.draft))
+            require_within_limit(trials := trials + count_points(sweep.axes))
+        candidates, trials = [], 0
+        for params, sweep in branches:
+            for file_params in expand(sweep.axes):
+                candidates.append(candidate := self._candidate(params, sweep, file_params))
+                trials += count_points(candidate.imported_axes) * _stated_repeats(candidate.draft)
+                require_within_limit(trials)
+        distinct = {repr(point.params): point for candidate in candidates for point in self._finished(candidate)}
+        require_within_limit(sum(point.config["repeats"] for point in distinct.values()))
+        return list(distinct.values())
+
+    def _sweeps_group(self, axis: Axis) -> bool:
+        return any(map(self._composer.is_group, axis))
+
+    def _pruned(self, tree: Tree) -> Tree:
+        for key in self._deleted:
+            tree = without(tree, key)
+        return tree
+
+    def _split(self, assigned: dict[str, Any]) -> tuple[dict[str, Any], Tree]:
+        """Options of groups, and values."""
+        groups = {k: v for k, v in assigned.items() if self._composer.is_group(k) and not isinstance(v, dict)}
+        return groups, nested({key: value for key, value in assigned.items() if key not in groups})
+
+    def _file_sweep(self, assigned: dict[str, Any]) -> FileSweep:
+        """The files' sweep, less the keys that the command line sets."""
+        identity = repr([value for key, value in assigned.items() if self._composer.is_group(key)])
+        if identity in self._sweeps:
+            return self._sweeps[identity]
+        groups, command = self._split(assigned)
+        composition = self._composer.compose(groups)
+        given = merged(self._pruned(composition.values), command)
+        sweep = self._sweeps[identity] = read_sweep(given, self._composer.options)
+        workload = workload_class(self._resolver.workload_name(composition, given))
+        taken = {*groups, *self._deleted, *alias_homes(workload, command)}
+
+        def is_replaced(key: str, value: Any) -> bool:
+            if key in taken or (not self._composer.is_group(key) and has(command, key)):
+                return True
+            return any(has(command, home) for home in alias_homes(workload, nested({key: value})))
+
+        sweep.axes = without_keys(sweep.axes, is_replaced)
+        return sweep
+
+    def _candidate(self, params: dict[str, Any], sweep: FileSweep, file_params: dict[str, Any]) -> _Candidate:
+        groups, command = self._split(self._fixed | params)
+        file_groups, file_values = self._split(sweep.fixed | file_params)
+        composition = self._composer.compose(file_groups | groups)
+        files = merged(self._pruned(composition.values), file_values)
+        for section in SWEEP_SECTIONS:
+            files, command = without(files, section), without(command, section)
+        draft = self._resolver.draft(composition, files, command)
+        imported = [{key: values} for key, values in draft.imported.sweeps.items() if not has(draft.given, key)]
+        choices = self._recorded_choices | composition.choices
+        if choices.get("workload", "") in ("", *WORKLOADS):
+            choices["workload"] = draft.base["workload"]["name"]
+        return _Candidate(params | file_params, choices, draft, imported, sweep.exclude)
+
+    def _finished(self, candidate: _Candidate) -> Iterator[_Point]:
+        for imported in expand(candidate.imported_axes):
+            resolved = self._resolver.resolve(candidate.draft, imported)
+            params = {
+                key: self._shown(candidate, resolved, key, value)
+                for key, value in (candidate.params | imported).items()
+            }
+            verdicts = [
+                [self._matches(candidate, resolved, params, key, wanted) for key, wanted in rule.items()]
+                for rule in candidate.exclude
+                if rule
+            ]
+            if not any(map(all, verdicts)):
+                yield _Point(params, candidate.choices, self._resolver.checked(candidate.draft, resolved))
+
+    def _shown(self, candidate: _Candidate, resolved: Tree, key: str, value: Any) -> Any:
+        if self._composer.is_group(key) and not isinstance(value, dict):
+            return candidate.choices.get(key)
+        return normalised(key, lookup(resolved, key, value), candidate.draft.workload)
+
+    def _matches(self, candidate: _Candidate, resolved: Tree, params: dict[str, Any], key: str, wanted: Any) -> bool:
+        """A list in a rule means any of its values, except for one layout of shards."""
+        is_layout = key == "shards" and isinstance(wanted, list) and [type(count) for count in wanted] == [int] * 3
+        values = wanted if isinstance(wanted, list) and not is_layout else [wanted]
+        if self._composer.is_group(key):
+            options = self._composer.options(key)
+            for option in {str(value) for value in values} - set(options):
+                raise UserError(f"sweep.exclude: {key} has no option {option}. {suggestion(option, options)}")
+            return candidate.choices.get(key) in map(str, values)
+        workload = candidate.draft.workload
+        if key not in params and key_type(key, workload) is None:
+            if key.startswith("workload.") and "workload" in params:
+                return False  # a setting of another of the swept workloads
+            raise UserError(f"sweep.exclude: {unknown_key_message(key, workload, GROUPS)}")
+        actual = params.get(key, lookup(resolved, key))
+        return actual == wanted or any([same_value(key, actual, value, workload) for value in values])  # noqa: C419
+
+
+def _stated_repeats(draft: Draft) -> int:
+    """1 where they are not known before interpolation."""
+    repeats = draft.given.get("repeats", draft.base["repeats"])
+    return 1 if "${" in str(repeats) else max(normalised("repeats", repeats, draft.workload) or 1, 1)
+
+
+def _require_one_cluster_and_store(points: list[_Point]) -> None:
+    """Two experiments or an interpolation can vary them without sweeping them."""
+    first = points[0].config
+    for point in points:
+        for section in ("cluster", "tracking"):
+            if point.config[section] != first[section]:
+                for key, value in flatten(point.config[section], f"{section}.").items():
+                    if is_one_per_sweep(key) and value != lookup(first, key):
+                        require_sweepable(key)
+
+
+def _interleaved(points: list[_Point]) -> list[Trial]:
+    """One round per repeat, each starting further along, so that drift and a warm start favour no point."""
+    rounds = max(point.config["repeats"] for point in points)
+    width = len(str(sum(point.config["repeats"] for point in points)))
+    trials: list[Trial] = []
+    for repeat in range(rounds):
+        points = [point for point in points if point.config["repeats"] > repeat]
+        start = repeat * max(len(points) // rounds, 1) % len(points)
+        for point in points[start:] + points[:start]:
+            name, preview = f"t{len(trials) + 1:0{width}}", Preview(notes=list(point.config["notes"]))
+            trials.append(Trial(name, repeat, dict(point.params), dict(point.choices), point.config, preview=preview))
+    return trials

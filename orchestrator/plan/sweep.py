@@ -1,0 +1,123 @@
+"""Sweeps as axes, and the forms in which a file states them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from orchestrator.common.errors import UserError
+from orchestrator.common.mappings import flatten
+from orchestrator.common.text import value_text
+from orchestrator.plan.overrides import GroupOptions, parse_override
+from orchestrator.plan.trees import Tree
+from workloads.config.parse import suggestion
+
+SWEEP_SECTIONS = ("sweep", "hydra")
+_SWEEPABLE_CLUSTER_KEYS = ("cluster.launch", "cluster.share_nodes", "cluster.cores_per_rank")
+
+Axis = dict[str, list[Any]]  # keys that move together, each with equally many values
+
+
+@dataclass
+class FileSweep:
+    axes: list[Axis] = field(default_factory=list)
+    fixed: dict[str, Any] = field(default_factory=dict)  # entries of hydra.sweeper.params with one value
+    exclude: list[dict[str, Any]] = field(default_factory=list)
+
+
+def count_points(axes: Sequence[Axis]) -> int:
+    return math.prod(len(next(iter(axis.values()))) for axis in axes)
+
+
+def expand(axes: Sequence[Axis]) -> Iterator[dict[str, Any]]:
+    """Every combination. The first axis changes slowest."""
+    keys = [key for axis in axes for key in axis]
+    for rows in product(*(zip(*axis.values(), strict=True) for axis in axes)):
+        yield dict(zip(keys, (value for row in rows for value in row), strict=True))
+
+
+def without_keys(axes: Sequence[Axis], is_replaced: Callable[[str, Any], bool]) -> list[Axis]:
+    """`is_replaced` gets a key and its first value."""
+    kept = ({key: values for key, values in axis.items() if not is_replaced(key, values[0])} for axis in axes)
+    return [axis for axis in kept if axis]
+
+
+def is_one_per_sweep(key: str) -> bool:
+    return key.partition(".")[0] in ("cluster", "tracking") and key not in _SWEEPABLE_CLUSTER_KEYS
+
+
+def require_sweepable(key: str) -> None:
+    if is_one_per_sweep(key):
+        raise UserError(
+            f"{key} cannot be swept: a sweep has one cluster and one store. Sweep target for kinds of node, or run "
+            f"one sweep for each value. Of these keys only {', '.join(_SWEEPABLE_CLUSTER_KEYS)} can be swept."
+        )
+    if key == "repeats" or key.partition(".")[0] in SWEEP_SECTIONS:
+        raise UserError(f"{key} cannot be swept. Give it one value.")
+
+
+def read_sweep(values: Tree, options: GroupOptions) -> FileSweep:
+    """Read `sweep` and `hydra.sweeper.params`. A null drops an entry, so that one experiment can narrow another."""
+    block = _section(values.get("sweep"), "sweep", ("grid", "zip", "exclude"))
+    sweep = FileSweep(exclude=[_entries(rule, "sweep.exclude") for rule in _listed(block.get("exclude"))])
+    for key, value in _hydra_params(values).items():
+        assignment = parse_override(f"{key}={value_text(value)}", options)
+        if assignment.swept:
+            sweep.axes.append({assignment.key: assignment.values})
+        elif value is not None:
+            sweep.fixed[key] = assignment.values[0] if isinstance(value, str) else value
+    sweep.axes += [{key: values} for key, values in _columns(block.get("grid"), "sweep.grid", options).items()]
+    sweep.axes += [axis for entry in _listed(block.get("zip")) if (axis := _zipped(entry, options))]
+    keys = [key for axis in sweep.axes for key in axis]
+    for key in keys:
+        require_sweepable(key)
+        if key == "experiment":
+            raise UserError("a file cannot sweep experiment. Sweep it on the command line: experiment=a,b.")
+        if keys.count(key) > 1:
+            raise UserError(f"{key} is swept twice. Keep it in one of sweep.grid, sweep.zip and hydra.sweeper.params.")
+    return sweep
+
+
+def _hydra_params(values: Tree) -> dict[str, Any]:
+    hydra = _section(values.get("hydra"), "hydra", ("sweeper", "mode"))
+    sweeper = _section(hydra.get("sweeper"), "hydra.sweeper", ("params",))
+    return _entries(sweeper.get("params"), "hydra.sweeper.params")
+
+
+def _section(value: Any, where: str, known: tuple[str, ...]) -> Tree:
+    if not isinstance(value, dict | None):
+        raise UserError(f"{where} must be a mapping with {', '.join(known)}.")
+    for name in value or {}:
+        if name not in known:
+            raise UserError(f"unknown key {where}.{name}. {suggestion(name, known, f'{where}.')}")
+    return value or {}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _entries(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict | None):
+        raise UserError(f"{where} takes lines of `KEY: VALUES`, not {value_text(value)[:80]}.")
+    return {key.lstrip("+"): item for key, item in flatten(value or {}).items()}
+
+
+def _columns(value: Any, where: str, options: GroupOptions) -> Axis:
+    """A list holds the values. Text is in the command line's grammar: `1,2` or `range(1,5)`."""
+    columns = {}
+    for key, item in _entries(value, where).items():
+        if item == []:
+            raise UserError(f"{where}: {key} has no values. List some, or remove it.")
+        if item is not None:
+            columns[key] = parse_override(f"{key}={item}", options).values if isinstance(item, str) else _listed(item)
+    return columns
+
+
+def _zipped(value: Any, options: GroupOptions) -> Axis:
+    axis = _columns(value, "sweep.zip", options)
+    if len({len(values) for values in axis.values()}) > 1:
+        lengths = ", ".join(f"{key} has {len(values)}" for key, values in axis.items())
+        raise UserError(f"sweep.zip needs equally many values for each key, but {lengths}.")
+    return axis
