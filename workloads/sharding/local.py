@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from workloads.sharding.halo import Halo
 from workloads.sharding.recompute import rebuild_with, recipe_for
 
 
@@ -35,14 +36,25 @@ class LocalConvolution(nn.Module):
 
     def _convolve(self, features_NCDHW: Tensor) -> Tensor:
         layer, dtype = self.layer, features_NCDHW.dtype
-        convolve: Any = functional.conv_transpose3d if layer.transposed else functional.conv3d
+        weight = layer.weight.to(dtype)
         bias = None if layer.bias is None else layer.bias.to(dtype)
-        output_NCDHW: Tensor = convolve(features_NCDHW, layer.weight.to(dtype), bias, layer.stride)
+        if layer.transposed:
+            output_NCDHW = functional.conv_transpose3d(features_NCDHW, weight, bias, layer.stride)
+        elif self.memory_format == torch.channels_last_3d:
+            # As a batch of planes: a 1x1x1 conv3d may copy its input and gradient to channels-first.
+            planes = functional.conv2d(features_NCDHW.movedim(2, 1).flatten(0, 1), weight.squeeze(2), bias)
+            output_NCDHW = planes.unflatten(0, (len(features_NCDHW), -1)).movedim(1, 2)
+        else:
+            output_NCDHW = functional.conv3d(features_NCDHW, weight, bias)
         return output_NCDHW.contiguous(memory_format=self.memory_format)
 
 
 class LocalPooling(nn.Module):
     """Stands in for a 2x2x2 max-pool, and refuses a shard that would split one of its windows."""
+
+    def __init__(self, halo: Halo) -> None:
+        super().__init__()
+        self.halo = halo
 
     def forward(self, features_NCDHW: Tensor) -> Tensor:
         extents = list(features_NCDHW.shape[2:])
@@ -51,4 +63,7 @@ class LocalPooling(nn.Module):
                 f"a shard has shrunk to {extents} voxels and cannot be halved again: "
                 "use fewer shards along the odd axis, or fewer poolings"
             )
-        return functional.max_pool3d(features_NCDHW, 2)
+        # Backward reads the saved indices and the input's shape, so its values need no rebuilding.
+        alias_NCDHW = features_NCDHW.view_as(features_NCDHW)
+        rebuild_with(alias_NCDHW, partial(self.halo.empty, alias_NCDHW.shape, like=alias_NCDHW.new_empty(0)))
+        return functional.max_pool3d(alias_NCDHW, 2)

@@ -40,6 +40,8 @@ class Rewriter:
             users = list(node.users)
             if len(users) != 1 or not isinstance(self._layer(users[0]), nn.ReLU):
                 raise ValueError(f"cannot shard {node.target}: a ReLU alone must follow a norm")
+            if any(user.op == "output" for user in users[0].users):
+                raise ValueError(f"cannot shard {node.target}: a network must not end with a norm and its ReLU")
             users[0].replace_all_uses_with(node)
             node.graph.erase_node(users[0])
         elif _needs_halo(layer):
@@ -59,7 +61,7 @@ class Rewriter:
         if isinstance(layer, nn.GroupNorm | nn.BatchNorm3d) and _is_norm(layer):
             return GlobalNormReLU(layer, self.mesh, self.kernels, self.halo.section)
         if isinstance(layer, nn.MaxPool3d) and _halves(layer):
-            return LocalPooling()
+            return LocalPooling(self.halo)
         raise ValueError(
             f"cannot shard {node.name} ({layer or node.target}): only a U-Net's layers can be "
             "sharded, and docs/sharding.md lists them"
