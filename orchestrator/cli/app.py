@@ -10,6 +10,10 @@ from orchestrator.common.text import printable
 
 # Command: its module under orchestrator.cli, which defines `command`.
 COMMANDS: dict[str, str] = {
+    "plan": "plan",
+    "sync": "sync",
+    "import": "import_logs",
+    "ui": "ui",
 }
 
 

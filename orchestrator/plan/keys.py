@@ -54,9 +54,12 @@ def unknown_key_message(key: str, workload: type[WorkloadSettings], groups: tupl
     known = [*key_types(workload), *groups]
     last = key.rpartition(".")[2]
     elsewhere = [name for name in known if name.rpartition(".")[2] == last]
-    return f"unknown key {key}. " + (
-        f"Did you mean {close}?" if (close := nearest(key, elsewhere or known) or next(iter(elsewhere), None)) else ""
-    )
+    close = nearest(key, elsewhere or known) or next(iter(elsewhere), None)
+    if close:
+        return f"unknown key {key}. Did you mean {close}?"
+    section = key.rpartition(".")[0]
+    siblings = {name.removeprefix(f"{section}.").partition(".")[0] for name in known if name.startswith(section)}
+    return f"unknown key {key}. {suggestion(last, siblings or groups, f'{section}.' if siblings and section else '')}"
 
 
 def holds_text(key: str) -> bool:

@@ -24,7 +24,7 @@ from orchestrator.plan.sweep import (
 )
 from orchestrator.plan.trees import Tree, has, lookup, merged, nested, without
 from orchestrator.plan.trial import Plan, Trial
-from workloads.config.parse import suggestion
+from workloads.config.parse import parse_value, suggestion
 from workloads.config.registry import WORKLOADS
 from workloads.config.settings import Preview
 
@@ -78,31 +78,25 @@ class _Expansion:
             require_sweepable(*axis)
         self._resolver = Resolver(self._pruned(recorded or {}))
         self._recorded_choices = choices
-        self._sweeps: dict[str, FileSweep] = {}
+        self._sweeps: dict[str, tuple[FileSweep, int]] = {}
 
     def points(self) -> list[_Point]:
         """Counted before each stage that costs more, so that too large a sweep is refused at once."""
         require_within_limit(count_points(self._axes))
         branches, trials = [], 0
         for params in expand(self._axes):
-            sweep = self._file_sweep(self._fixed | params)
+            sweep, repeats = self._file_sweep(self._fixed | params)
             branches.append((params, sweep))
-            if len(branches) == 1 and len(self._sweeps) == 1 and not any(map(self._sweeps_group, self._axes)):
-                first = self._candidate(params, sweep, next(expand(sweep.axes)))
-                require_within_limit(count_points([*self._axes, *sweep.axes]) * _stated_repeats(first.draft))
-            require_within_limit(trials := trials + count_points(sweep.axes))
+            require_within_limit(trials := trials + count_points(sweep.axes) * repeats)
         candidates, trials = [], 0
         for params, sweep in branches:
             for file_params in expand(sweep.axes):
                 candidates.append(candidate := self._candidate(params, sweep, file_params))
-                trials += count_points(candidate.imported_axes) * _stated_repeats(candidate.draft)
+                trials += count_points(candidate.imported_axes) * _stated_repeats(candidate.draft.given)
                 require_within_limit(trials)
         distinct = {repr(point.params): point for candidate in candidates for point in self._finished(candidate)}
         require_within_limit(sum(point.config["repeats"] for point in distinct.values()))
         return list(distinct.values())
-
-    def _sweeps_group(self, axis: Axis) -> bool:
-        return any(map(self._composer.is_group, axis))
 
     def _pruned(self, tree: Tree) -> Tree:
         for key in self._deleted:
@@ -114,15 +108,15 @@ class _Expansion:
         groups = {k: v for k, v in assigned.items() if self._composer.is_group(k) and not isinstance(v, dict)}
         return groups, nested({key: value for key, value in assigned.items() if key not in groups})
 
-    def _file_sweep(self, assigned: dict[str, Any]) -> FileSweep:
-        """The files' sweep, less the keys that the command line sets."""
+    def _file_sweep(self, assigned: dict[str, Any]) -> tuple[FileSweep, int]:
+        """The files' sweep, less the keys that the command line sets, and the repeats of each of its points."""
         identity = repr([value for key, value in assigned.items() if self._composer.is_group(key)])
         if identity in self._sweeps:
             return self._sweeps[identity]
         groups, command = self._split(assigned)
         composition = self._composer.compose(groups)
         given = merged(self._pruned(composition.values), command)
-        sweep = self._sweeps[identity] = read_sweep(given, self._composer.options)
+        sweep = read_sweep(given, self._composer.options)
         workload = workload_class(self._resolver.workload_name(composition, given))
         taken = {*groups, *self._deleted, *alias_homes(workload, command)}
 
@@ -132,7 +126,8 @@ class _Expansion:
             return any(has(command, home) for home in alias_homes(workload, nested({key: value})))
 
         sweep.axes = without_keys(sweep.axes, is_replaced)
-        return sweep
+        self._sweeps[identity] = (sweep, _stated_repeats(given))
+        return self._sweeps[identity]
 
     def _candidate(self, params: dict[str, Any], sweep: FileSweep, file_params: dict[str, Any]) -> _Candidate:
         groups, command = self._split(self._fixed | params)
@@ -166,7 +161,9 @@ class _Expansion:
     def _shown(self, candidate: _Candidate, resolved: Tree, key: str, value: Any) -> Any:
         if self._composer.is_group(key) and not isinstance(value, dict):
             return candidate.choices.get(key)
-        return normalised(key, lookup(resolved, key, value), candidate.draft.workload)
+        if "${" in repr(value) and has(candidate.draft.given, key):
+            value = lookup(resolved, key)
+        return normalised(key, value, candidate.draft.workload)
 
     def _matches(self, candidate: _Candidate, resolved: Tree, params: dict[str, Any], key: str, wanted: Any) -> bool:
         """A list in a rule means any of its values, except for one layout of shards."""
@@ -183,13 +180,13 @@ class _Expansion:
                 return False  # a setting of another of the swept workloads
             raise UserError(f"sweep.exclude: {unknown_key_message(key, workload, GROUPS)}")
         actual = params.get(key, lookup(resolved, key))
-        return actual == wanted or any([same_value(key, actual, value, workload) for value in values])  # noqa: C419
+        return actual == wanted or any(same_value(key, actual, value, workload) for value in values)
 
 
-def _stated_repeats(draft: Draft) -> int:
+def _stated_repeats(given: Tree) -> int:
     """1 where they are not known before interpolation."""
-    repeats = draft.given.get("repeats", draft.base["repeats"])
-    return 1 if "${" in str(repeats) else max(normalised("repeats", repeats, draft.workload) or 1, 1)
+    repeats = given.get("repeats", 1)
+    return 1 if "${" in str(repeats) else parse_value(int, repeats, "repeats")
 
 
 def _require_one_cluster_and_store(points: list[_Point]) -> None:

@@ -5,7 +5,9 @@ no limits, and follows YAML 1.1 in reading `1e-4` as text, `010` as 8 and the ti
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +32,13 @@ IsText = Callable[[str], bool]
 
 def read_yaml(path: Path | str) -> dict[str, Any]:
     """The mapping that the file holds. An empty file gives an empty one."""
-    return parse_yaml(read_text(path, MAX_BYTES), str(path))
+    return deepcopy(_parsed_once(read_text(path, MAX_BYTES), str(path)))
+
+
+@lru_cache(maxsize=8)
+def _parsed_once(text: str, source: str) -> dict[str, Any]:
+    """A plan reads the same file for each of its points."""
+    return parse_yaml(text, source)
 
 
 def parse_yaml(text: str, source: str, is_text: IsText | None = None) -> dict[str, Any]:
@@ -127,7 +135,7 @@ class _Builder:
             self._anchors[event.anchor] = value
         return value
 
-    def _until(self, end: str) -> Any:
+    def _until(self, end: str) -> Iterator[Any]:
         while type(event := self._next_event()).__name__ != end:
             yield event
 
@@ -135,7 +143,8 @@ class _Builder:
         if event.tag in _TEXT_TAGS or (event.style and not event.tag):
             return event.value
         value = _scalar(event.value)
-        if isinstance(value, int | float) and self._is_text and self._is_text(key):
+        respelt = isinstance(value, int | float) and str(value).lower() != event.value
+        if respelt and self._is_text and self._is_text(key):
             return event.value
         return value
 

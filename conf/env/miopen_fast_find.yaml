@@ -1,0 +1,6 @@
+name: miopen_fast_find
+description: >-
+  MIOpen takes a stored or estimated kernel instead of timing candidates. Warm-up is short, and steps may be slower.
+vendors: [rocm]
+preset:
+  MIOPEN_FIND_MODE: "FAST"

@@ -1,0 +1,8 @@
+name: miopen_tune
+description: >-
+  MIOpen tunes the kernels that have no stored tuning, and keeps the result. It can take hours, so raise
+  limits.warmup_seconds.
+vendors: [rocm]
+preset:
+  MIOPEN_FIND_MODE: "NORMAL"
+  MIOPEN_FIND_ENFORCE: "SEARCH"
