@@ -1,0 +1,58 @@
+"""The files of a run in MLflow."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orchestrator.common.files import inside
+from orchestrator.journal.folder import SweepFolder
+from orchestrator.record.codec import encode
+from orchestrator.record.run import Finding, Run
+from orchestrator.tracking.run_file import RUN_FILE, write_run
+
+TRAVELLING_FILES = "files"
+WARNINGS_TABLE = "warnings.json"
+MAX_FILE_BYTES = 256 * 2**20  # more than a rank's log, less than a checkpoint
+_WARNING_COLUMNS = ("id", "severity", "count", "by_rank", "phase", "epoch", "first_time", "first_line", "example")
+
+
+def attempt_files(trial_dir: Path) -> Iterator[Path]:
+    """Logs and whatever else the ranks left. A link could lead anywhere on this machine, so none is followed."""
+    for path in sorted(trial_dir.glob("attempt-*/**/*")):
+        if path.is_file() and trial_dir.resolve() / path.relative_to(trial_dir) == path.resolve():
+            yield path
+
+
+def write_records(folder: SweepFolder, run: Run, findings: list[Finding] | None, staging: Path) -> None:
+    write_run(run, staging / RUN_FILE)
+    (staging / "config.yaml").write_text(yaml.safe_dump(run.config, sort_keys=False))
+    place = {**encode(run.environment), "seed": run.config.get("seed"), "ranks": encode(run.ranks)}
+    write_json(staging / "environment.json", place)
+    write_json(staging / "findings.json", findings)
+    write_table(staging / WARNINGS_TABLE, _WARNING_COLUMNS, encode(run.warnings))
+    for name, content in folder.files(run.id).items():
+        path = inside(staging / TRAVELLING_FILES, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(encode(value), indent=1) + "\n")
+
+
+def write_table(path: Path, columns: tuple[str, ...], rows: list[dict[str, Any]]) -> None:
+    """In the form of MLflow's own tables, which its UI shows as such and `load_table` reads."""
+    path.write_text(json.dumps({"columns": columns, "data": [[row[name] for name in columns] for row in rows]}))
+
+
+def table_tag(name: str) -> dict[str, str]:
+    return {"mlflow.loggedArtifacts": json.dumps([{"path": name, "type": "table"}])}
+
+
+def is_plain_name(name: Path) -> bool:
+    """A server takes an artifact's name as part of a URL, and refuses or changes these."""
+    return str(name).isprintable() and not re.search(r"[#?%\\]|(^|/)\.\.", str(name))

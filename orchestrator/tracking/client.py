@@ -1,0 +1,144 @@
+"""Opening an MLflow store. MLflow itself is imported only when one is opened."""
+
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from orchestrator.common.errors import UserError
+from orchestrator.common.files import try_lock, write_atomically
+from orchestrator.common.secrets import Scrubber, redact_text
+from orchestrator.common.text import printable
+from orchestrator.tracking.uri import artifact_root, sqlite_file
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run as MlflowRun
+
+NO_REPORTING = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "MLFLOW_DISABLE_AGENT_HINT": "true"}
+_DEFAULTS = {
+    # MLflow's own retries take minutes, and one of create_run can make a second run.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_ALLOW_FILE_STORE": "true",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",  # its log lines quote URIs
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+_PAGE_RUNS = 200
+_REASON_CHARACTERS = 240
+_LASTING_CODES = ("PERMISSION_DENIED", "UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "INVALID_PARAMETER_VALUE")
+
+
+def require_store(uri: str) -> None:
+    """MLflow would make an empty one."""
+    database = sqlite_file(uri)
+    if database and not database.is_file():
+        raise UserError(f"there is no MLflow store at {database}. Name one with --uri, or fill it: sweepbench sync")
+
+
+def open_client(uri: str, *, create: bool = False) -> "MlflowClient":
+    if not create:
+        require_store(uri)
+    os.environ.update(NO_REPORTING)
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient
+
+    if (database := sqlite_file(uri)) and not _has_content(database):
+        _create_database(database)
+    return MlflowClient(uri)
+
+
+def _has_content(database: Path) -> bool:
+    return database.exists() and database.stat().st_size > 0
+
+
+def _create_database(database: Path) -> None:
+    """Built aside and moved in whole, since MLflow cannot open one whose creation was cut short or ran twice."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with locked(artifact_root(database) / ".lock"), tempfile.TemporaryDirectory(prefix="sweepbench-") as scratch:
+        if not _has_content(database):
+            draft = Path(scratch, "draft.db")
+            SqlAlchemyStore(f"sqlite:///{draft}", artifact_root(database).as_uri()).engine.dispose()
+            write_atomically(database, draft.read_bytes())
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[BinaryIO]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b", buffering=0) as stream:
+        while not try_lock(stream.fileno()):
+            time.sleep(0.05)
+        yield stream
+
+
+def experiment_for_writing(client: "MlflowClient", uri: str, name: str) -> str:
+    from mlflow.exceptions import MlflowException
+
+    experiment = client.get_experiment_by_name(name)
+    if experiment and experiment.lifecycle_stage == "active":
+        return experiment.experiment_id
+    if experiment:
+        # A deleted experiment keeps its name taken, and only an active one can be renamed.
+        client.restore_experiment(experiment.experiment_id)
+        client.rename_experiment(experiment.experiment_id, f"{name[:450]} (deleted, id {experiment.experiment_id})")
+        client.delete_experiment(experiment.experiment_id)
+    database = sqlite_file(uri)
+    try:
+        return client.create_experiment(name, artifact_root(database).as_uri() if database else None)
+    except MlflowException:
+        if made_meanwhile := client.get_experiment_by_name(name):
+            return made_meanwhile.experiment_id
+        raise
+
+
+def search_runs(client: "MlflowClient", experiment_id: str, tag: str, value: str) -> Iterator["MlflowRun"]:
+    """The active runs with this tag, oldest first, so that runs added meanwhile do not shift the pages."""
+    if not re.fullmatch(r"[\w.-]+", value):
+        raise UserError(f"{value!r} is not a valid id.")
+    token = None
+    while True:
+        page = client.search_runs(
+            [experiment_id],
+            f"tags.`{tag}` = '{value}'",
+            max_results=_PAGE_RUNS,
+            order_by=["attributes.start_time ASC"],
+            page_token=token,
+        )
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def is_lasting(error: BaseException) -> bool:
+    """Whether waiting for the store cannot help."""
+    if isinstance(error, UserError | ImportError | PermissionError | NotADirectoryError | FileExistsError):
+        return True
+    spoilt = re.search("not a database|out-of-date database schema|unable to open database|readonly", str(error))
+    return bool(spoilt) or getattr(error, "error_code", None) in _LASTING_CODES
+
+
+def reason(error: BaseException, uri: str) -> str:
+    """One short line without secrets."""
+    text = str(error) or type(error).__name__
+    if network := re.search(r"Connection refused|[Tt]imed out|Name or service not known|Network is unreachable", text):
+        return network[0].lower()
+    line = " ".join(printable(redact_text(Scrubber([uri, os.environ]).text(text))).split()).rstrip(".")
+    return line if len(line) <= _REASON_CHARACTERS else f"{line[:_REASON_CHARACTERS]}…"
+
+
+@contextmanager
+def explained(uri: str, way_out: str = "Check the store, or name another with --uri.") -> Iterator[None]:
+    """MLflow passes on the errors of whatever database driver, HTTP library or artifact store lies beneath it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"MLflow at {redact_text(uri)}: {reason(error, uri)}. {way_out}") from None

@@ -1,0 +1,120 @@
+"""A run's name, params, tags and description."""
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from orchestrator.common.mappings import flatten
+from orchestrator.common.text import counted, duration, params_text
+from orchestrator.record.run import Finding, Run
+from orchestrator.tracking.names import VALUE_BYTES, valid_pairs, valid_value
+
+MAX_WARNING_IDS = 50  # that get a tag and a metric of their own
+_NAME_BYTES = 200
+_LINE_CHARACTERS = 110
+_VERDICT_TAGS = ("cause.", "causes", "failure", "reason")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the parent run says of a trial."""
+
+    trial: str
+    params: dict[str, Any]
+    status: str
+    reason: str | None = None
+    run_id: str | None = None
+    ended_at: float | None = None
+
+
+def run_name(run: Run) -> str:
+    """What tells a trial from its neighbours comes first, since MLflow's columns and legends cut the rest."""
+    swept = params_text({key.removeprefix("workload."): value for key, value in run.params.items()})
+    repeat = f" #{run.repeat + 1}" if run.repeat or run.config.get("repeats", 1) != 1 else ""
+    return " ".join(valid_value(f"{swept or run.choices.get('workload', '')}{repeat} ({run.id})", _NAME_BYTES).split())
+
+
+def run_params(run: Run) -> dict[str, str]:
+    return valid_pairs({**run.params, **run.choices, **flatten(run.config)})
+
+
+def run_tags(run: Run) -> dict[str, str]:
+    environment, settings = run.environment, {**run.params, **run.config, **run.choices}
+    warning_ids = [warning.id for warning in run.warnings][:MAX_WARNING_IDS]
+    tags = {
+        **{key: settings.get(key) for key in ("workload", "target", "env", "precision", "shards")},
+        "status": run.status,
+        "format": run.format,
+        "repeat": run.repeat,
+        "attempts": run.attempts or None,
+        "vendor": environment.vendor,
+        "device_model": environment.device_model,
+        "driver": environment.driver,
+        "runtime_version": environment.runtime,
+        "torch_version": environment.packages.get("torch"),
+        "nodes": environment.nodes,
+        "gpus_total": environment.gpus,
+        "ranks": len(run.ranks) or None,
+        "oversubscribed": environment.oversubscribed if run.ranks else None,
+        "shared_node": environment.shared_node if run.ranks else None,
+        "commit": environment.commit,
+        "warnings": ",".join(sorted(warning_ids)) or "none",
+        **{f"warning.{warning_id}": True for warning_id in warning_ids},
+        **{f"link.{kind}": reference for kind, reference in run.links.items()},
+    }
+    return valid_pairs({key: value for key, value in tags.items() if value is not None and not isinstance(value, dict)})
+
+
+def verdict_tags(run: Run, findings: list[Finding] | None) -> dict[str, str]:
+    """Those that an ended run has, and loses when it is continued."""
+    causes = list(dict.fromkeys(finding.cause for finding in findings or ()))
+    listed = None if findings is None else ",".join(causes) or "none"
+    tags = {"causes": listed, "failure": run.failure and run.failure.kind, "reason": run.reason}
+    return valid_pairs(
+        {key: value for key, value in tags.items() if value} | {f"cause.{name}": True for name in causes}
+    )
+
+
+def is_verdict_tag(key: str) -> bool:
+    return key in _VERDICT_TAGS or key.startswith(_VERDICT_TAGS[0])
+
+
+def run_description(run: Run, findings: list[Finding] | None) -> str:
+    lines = _wrapped(f"{run.reference}: {run.status}", run.reason)
+    for finding in findings or ():
+        cost = f" (costs {duration(finding.cost_seconds)})" if finding.cost_seconds else ""
+        lines += ["", *_wrapped(f"{finding.cause}{cost}", finding.title)]
+        parts = {"Measured": finding.evidence, "Inferred": finding.inferred, "Unknown": finding.unknown}
+        lines += [line for label, text in parts.items() if text for line in _wrapped(f"  {label}", text)]
+        lines.append(f"  Next: {finding.next}")
+    if not findings:
+        lines.append(f"Not diagnosed. Try: sweepbench diagnose {run.reference}" if findings is None else "No findings.")
+    if run.warnings:
+        lines += ["", *(f"{each.count:,} × {each.id} ({each.severity})" for each in run.warnings)]
+    return _as_text(lines + [line for note in run.notes for line in _wrapped("Note", note)])
+
+
+def sweep_description(outcomes: Iterable[Outcome]) -> str:
+    outcomes = list(outcomes)
+    counts = Counter(outcome.status for outcome in outcomes)
+    lines = [f"{counted(len(outcomes), 'trial')}: " + ", ".join(f"{n:,} {name}" for name, n in sorted(counts.items()))]
+    for outcome in outcomes:
+        if outcome.status in ("skipped", "failed", "interrupted"):
+            lines += _wrapped(f"{outcome.status} {outcome.trial} {params_text(outcome.params)}", outcome.reason)
+    return _as_text(lines)
+
+
+def _wrapped(label: str, text: str | None) -> list[str]:
+    line = f"{label}: {text}" if text else label
+    return textwrap.wrap(line[:VALUE_BYTES], _LINE_CHARACTERS, subsequent_indent="    ", break_on_hyphens=False)
+
+
+def _as_text(lines: list[str]) -> str:
+    """MLflow renders a description as Markdown, but not within a fence that nothing inside can close."""
+    text = valid_value("\n".join(lines), VALUE_BYTES - 100)
+    text = re.sub(r"`{20,}", "`" * 20, text)
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"

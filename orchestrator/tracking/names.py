@@ -1,0 +1,43 @@
+"""The tags by which sweepbench knows its runs, and other people's text made fit for MLflow."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from orchestrator.common.text import printable, value_text
+
+SWEEP_TAG = "sweepbench.sweep"
+TRIAL_TAG = "sweepbench.trial"
+KIND_TAG = "sweepbench.kind"  # sweep or trial
+REVISION_TAG = "sweepbench.revision"  # how often the trial's epochs were set aside before this run began
+SENT_TAG = "sweepbench.sent"  # how many epochs, telemetry samples and telemetry points the run holds
+COMPLETE_TAG = "sweepbench.complete"  # the state of the journal that the run holds in full
+DESCRIPTION_TAG = "mlflow.note.content"
+
+VALUE_BYTES = 5000  # the least that any MLflow 3 store takes for a tag or a param
+_KEY_CHARACTERS = 200
+
+
+@lru_cache(maxsize=4096)
+def valid_key(name: str) -> str:
+    """A name that MLflow would refuse gets a digest as well, so that two such names stay apart."""
+    parts = re.sub(r"[^/\w.\- ]", "_", name[:_KEY_CHARACTERS]).split("/")
+    key = "/".join(re.sub(r"^\.{2,}|^\.?$", "_", part) for part in parts)
+    return key if key == name else f"{key}_{digest(name)[:6]}"
+
+
+def valid_value(value: Any, limit_bytes: int = VALUE_BYTES) -> str:
+    text = printable(value_text(value))
+    if len(text.encode()) <= limit_bytes:
+        return text
+    return text.encode()[: limit_bytes - 3].decode(errors="ignore") + "…"
+
+
+def valid_pairs(pairs: Mapping[str, Any]) -> dict[str, str]:
+    return {valid_key(key): valid_value(value) for key, value in pairs.items()}
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -1,0 +1,111 @@
+"""Runs back from MLflow. Other people's machines wrote them, so they are decoded as data and checked."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.common.errors import UserError
+from orchestrator.common.files import inside, write_atomically
+from orchestrator.common.secrets import redact_text
+from orchestrator.common.text import printable
+from orchestrator.record.run import Run
+from orchestrator.tracking.artifacts import TRAVELLING_FILES
+from orchestrator.tracking.client import explained, open_client, reason, search_runs
+from orchestrator.tracking.names import COMPLETE_TAG, KIND_TAG, SWEEP_TAG
+from orchestrator.tracking.run_file import RUN_FILE, read_run
+from orchestrator.tracking.uri import resolve_uri
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run as MlflowRun
+
+
+def _say_left_out(why: str) -> None:
+    print(f"left out: {printable(why)}", file=sys.stderr)
+
+
+def load_run(uri: str | None, run_id: str) -> Run:
+    uri = resolve_uri(uri)
+    with explained(uri):
+        client = open_client(uri)
+        return _download_run(client, client.get_run(run_id))
+
+
+def load_runs(uri: str | None, run_id: str) -> list[Run]:
+    """A trial, or all the trials of a parent run."""
+    uri = resolve_uri(uri)
+    with explained(uri):
+        client = open_client(uri)
+        found = client.get_run(run_id)
+        if found.data.tags.get(KIND_TAG) != "sweep":
+            return [_download_run(client, found)]
+        family = search_runs(client, found.info.experiment_id, SWEEP_TAG, found.data.tags[SWEEP_TAG])
+        return _download_runs(client, (each for each in family if each.info.run_id != run_id), _say_left_out)
+
+
+def load_experiment(uri: str | None, name: str, on_left_out: Callable[[str], None] = _say_left_out) -> list[Run]:
+    """Every ended trial, oldest first. Other tools' runs and deleted ones are passed over."""
+    uri = resolve_uri(uri)
+    with explained(uri):
+        client = open_client(uri)
+        experiment = client.get_experiment_by_name(name)
+        if not experiment or experiment.lifecycle_stage != "active":
+            known = ", ".join(each.name for each in client.search_experiments(max_results=10))
+            raise UserError(f"MLflow at {redact_text(uri)} has no experiment {name!r}. It has: {known}.")
+        return _download_runs(client, search_runs(client, experiment.experiment_id, KIND_TAG, "trial"), on_left_out)
+
+
+def download_files(uri: str | None, run_id: str, folder: Path) -> dict[str, bytes]:
+    """Write the files that travelled with a trial into `folder`, and return them by name. Nothing is run."""
+    uri, files = resolve_uri(uri), {}
+    with explained(uri), tempfile.TemporaryDirectory(prefix="sweepbench-") as scratch:
+        client = open_client(uri)
+        pending = client.list_artifacts(run_id, TRAVELLING_FILES)
+        while pending:
+            entry = pending.pop()
+            name = str(Path(entry.path).relative_to(TRAVELLING_FILES))
+            destination = inside(folder, name)
+            if entry.is_dir:
+                pending += client.list_artifacts(run_id, entry.path)
+            else:
+                files[name] = Path(client.download_artifacts(run_id, entry.path, scratch)).read_bytes()
+                write_atomically(destination, files[name])
+    return dict(sorted(files.items()))
+
+
+def _download_runs(
+    client: "MlflowClient", found: Iterable["MlflowRun"], on_left_out: Callable[[str], None]
+) -> list[Run]:
+    runs = {}
+    for each in found:
+        try:
+            run = _download_run(client, each)
+            runs[run.reference] = run  # a trial that is there twice is no second repeat
+        except UserError as error:
+            on_left_out(str(error))
+    return list(runs.values())
+
+
+def _download_run(client: "MlflowClient", found: "MlflowRun") -> Run:
+    run_id, tags = found.info.run_id, found.data.tags
+    if tags.get(KIND_TAG) == "sweep":
+        raise UserError(f"run {run_id} is a whole sweep. Name one of its child runs.")
+    if tags.get(KIND_TAG) != "trial":
+        raise UserError(f"run {run_id} was not recorded by sweepbench. Its log can be: sweepbench import FILE")
+    if COMPLETE_TAG not in tags:
+        raise UserError(f"run {run_id} is not complete in MLflow. When it has ended, its owner can: sweepbench sync")
+    try:
+        with tempfile.TemporaryDirectory(prefix="sweepbench-") as scratch:
+            run = read_run(Path(client.download_artifacts(run_id, RUN_FILE, scratch)))
+        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", run.reference):
+            raise ValueError("its ids are not valid")
+    except Exception as error:
+        why = reason(error, client.tracking_uri)
+        raise UserError(
+            f"cannot read {RUN_FILE} of run {run_id}: {why}. Ask its owner for the sweep's folder."
+        ) from None
+    return replace(run, run_id=run_id)

@@ -1,0 +1,125 @@
+"""A sweep's runs in a store, remembered well enough to send only what differs."""
+
+import getpass
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.journal.folder import Manifest
+from orchestrator.tracking.client import experiment_for_writing, open_client, search_runs
+from orchestrator.tracking.metrics import Point, milliseconds
+from orchestrator.tracking.names import COMPLETE_TAG, KIND_TAG, REVISION_TAG, SWEEP_TAG, TRIAL_TAG
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run as MlflowRun
+
+PARENT = ""  # the parent run's place among the trial ids
+RUNNING = "RUNNING"
+_BATCH_POINTS = 800  # leaves room for 100 params and 100 tags in one request
+
+
+class RemoteRun:
+    def __init__(self, client: "MlflowClient", run: "MlflowRun", on_write: Callable[[], None]) -> None:
+        self._client, self._on_write = client, on_write
+        self.id: str = run.info.run_id
+        self.status: str = run.info.status
+        self.ended_at = run.info.end_time / 1000 if run.info.end_time else None
+        self.tags: dict[str, str] = dict(run.data.tags)
+
+    def holds(self, state: str) -> bool:
+        return self.status != RUNNING and self.tags.get(COMPLETE_TAG) == state
+
+    def log(
+        self, tags: Mapping[str, str], points: Iterable[Point] = (), params: Mapping[str, str] | None = None
+    ) -> None:
+        """Tags go last, so that one which tells what has been sent is never ahead."""
+        from mlflow.entities import Metric, Param, RunTag
+
+        metrics = (Metric(*point) for point in points)
+        batch = list(islice(metrics, _BATCH_POINTS))
+        while following := list(islice(metrics, _BATCH_POINTS)):
+            self._client.log_batch(self.id, batch, synchronous=True)
+            self._on_write()
+            batch = following
+        changed = {key: value for key, value in tags.items() if self.tags.get(key) != value}
+        if batch or changed or params:
+            new_params = [Param(key, value) for key, value in (params or {}).items()]
+            new_tags = [RunTag(key, value) for key, value in changed.items()]
+            self._client.log_batch(self.id, batch, new_params, new_tags, synchronous=True)
+            self.tags.update(changed)
+            self._on_write()
+
+    def remove_tags(self, keys: Iterable[str]) -> None:
+        for key in [key for key in keys if key in self.tags]:
+            self._client.delete_tag(self.id, key)
+            del self.tags[key]
+
+    def upload(self, path: Path, folder: str | None = None) -> None:
+        """A file, or what a folder holds."""
+        send = self._client.log_artifacts if path.is_dir() else self._client.log_artifact
+        send(self.id, str(path), folder)
+        self._on_write()
+
+    def reopen(self) -> None:
+        if self.status != RUNNING:
+            self._client.update_run(self.id, status=RUNNING)
+            self.status = RUNNING
+
+    def end(self, status: str, time: float | None) -> None:
+        self._client.set_terminated(self.id, status, milliseconds(time) if time else None)
+        self.status, self.ended_at = status, time
+        self._on_write()
+
+    def retire(self, why: str) -> None:
+        """Out of every view and comparison, but still among MLflow's deleted runs."""
+        self.log({"status": "replaced", "reason": why})
+        if self.status == RUNNING:
+            self.end("KILLED", None)
+        self._client.delete_run(self.id)
+
+
+class RemoteSweep:
+    def __init__(self, uri: str, manifest: Manifest, on_write: Callable[[], None]) -> None:
+        self._client = open_client(uri, create=True)
+        self._sweep, self._on_write = manifest.id, on_write
+        self._experiment_id = experiment_for_writing(self._client, uri, manifest.experiment)
+        self.runs: dict[str, RemoteRun] = {}
+        doubles = []
+        for found in search_runs(self._client, self._experiment_id, SWEEP_TAG, manifest.id):
+            run = RemoteRun(self._client, found, on_write)
+            trial_id = run.tags.get(TRIAL_TAG, PARENT)
+            rival = self.runs.setdefault(trial_id, run)
+            if rival.id != run.id:
+                double, self.runs[trial_id] = sorted((rival, run), key=_worth)
+                doubles.append(double)
+        # A request that timed out can still have made a run, and so can a copy of the folder on another host.
+        for double in doubles:
+            double.retire("another run holds this trial")
+
+    def create(self, trial_id: str, name: str, started_at: float, tags: Mapping[str, str]) -> RemoteRun:
+        identity = {SWEEP_TAG: self._sweep, "mlflow.source.name": "sweepbench"}
+        identity |= {KIND_TAG: "sweep"} if trial_id == PARENT else {KIND_TAG: "trial", TRIAL_TAG: trial_id}
+        with suppress(KeyError, OSError):  # a container's user may have no name
+            identity["mlflow.user"] = getpass.getuser()
+        created = self._client.create_run(self._experiment_id, milliseconds(started_at), {**tags, **identity}, name)
+        self.runs[trial_id] = RemoteRun(self._client, created, self._on_write)
+        self._on_write()
+        return self.runs[trial_id]
+
+    def retire(self, trial_id: str, why: str) -> None:
+        if trial_id in self.runs:
+            self.runs.pop(trial_id).retire(why)
+
+    def check(self, trial_id: str) -> None:
+        """Raises unless the store answers and still has this run, and so tells one run's fault from the store's."""
+        run = self.runs.get(trial_id) or self.runs[PARENT]
+        if self._client.get_run(run.id).info.lifecycle_stage != "active":
+            raise LookupError("a run was deleted while it was being written")
+
+
+def _worth(run: RemoteRun) -> tuple[int, bool, int, str]:
+    revision = run.tags.get(REVISION_TAG, "")
+    return int(revision) if revision.isdecimal() else 0, COMPLETE_TAG in run.tags, len(run.tags), run.id
