@@ -41,6 +41,8 @@ class Epoch:
     ended_at: float | None = None
     # A log prints only some steps, so it needs more:
     step_numbers: list[int] = field(default_factory=list)  # which steps step_seconds holds
+    step_rates: list[float] = field(default_factory=list)  # samples per second, on lines that give no time
+    last_step: int | None = None  # the furthest that the log shows, timed or not
     total_steps: int | None = None
     mean_step_seconds: float | None = None  # over all steps, from running means, the epoch's first batch taken out
     mean_wait_seconds: float | None = None

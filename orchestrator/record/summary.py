@@ -38,7 +38,7 @@ def summarize(run: Run) -> Summary:
         warmup_seconds=run.warmups[0].seconds if run.warmups else None,
         peak_memory_bytes=max(peaks, default=None),
         epoch_seconds=median(durations) if durations else None,
-        steps=len(steps),
+        steps=len(steps) + sum(len(epoch.step_rates) for epoch in run.epochs),
     )
 
 
