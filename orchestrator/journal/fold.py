@@ -22,6 +22,7 @@ class RunBuilder:
         self._warnings_changed = False
         self.progress: Progress | None = None
         self.driver_host: str | None = None
+        self.checkpoints = False  # the latest attempt saved one after each epoch
         self.last_time: float | None = None
 
     @property
@@ -62,7 +63,11 @@ class RunBuilder:
         run.status, run.reason, run.failure, run.ended_at = "running", None, None, None
         run.attempts, run.ranks, run.environment = attempt, ranks, environment
         run.started_at = run.started_at or self.last_time
-        self.driver_host, self.progress = event.get("host"), Progress()
+        self.driver_host, self.checkpoints, self.progress = (
+            event.get("host"),
+            bool(event.get("checkpoints")),
+            Progress(),
+        )
 
     def _set_attempt_aside(self, next_attempt: int) -> None:
         old = self._run
@@ -72,7 +77,9 @@ class RunBuilder:
         self._warnings, self._warnings_changed = {}, False
 
     def _on_environment(self, event: Event) -> None:
-        self._run.environment = decode(Environment, encode(self._run.environment) | event["environment"])
+        known, added = encode(self._run.environment), event["environment"]
+        packages = known["packages"] | added.get("packages", {})
+        self._run.environment = decode(Environment, known | added | {"packages": packages})
 
     def _on_progress(self, event: Event) -> None:
         self.progress = decode(Progress, event["progress"])
@@ -110,7 +117,8 @@ class RunBuilder:
         if event["status"] not in _STATUSES:
             raise ValueError(f"unknown status {event['status']!r}")
         run = self._run
-        run.failure = decode(Failure, event["failure"]) if event.get("failure") else None
+        if event.get("failure"):
+            run.failure = decode(Failure, event["failure"])
         run.reason = str(event["reason"]) if event.get("reason") else None
         run.status, run.ended_at, self.progress = event["status"], self.last_time, None
 

@@ -54,6 +54,10 @@ class RunFollower:
     def progress(self) -> Progress | None:
         return None if self._abandoned else self._builder.progress
 
+    @property
+    def saved_checkpoints(self) -> bool:
+        return self._builder.checkpoints
+
     def _read_new_lines(self) -> bool:
         start = self._offset
         try:
@@ -69,7 +73,7 @@ class RunFollower:
                 try:
                     if not line.isspace():
                         self._builder.apply(json.loads(line))
-                except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+                except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
                     self._damaged_lines += 1
         return self._offset > start
 

@@ -1,0 +1,37 @@
+"""cluster=local: this machine, under a Ray of our own."""
+
+import os
+import socket
+from contextlib import AbstractContextManager
+from functools import cached_property
+
+import psutil
+
+from orchestrator.clusters.kind import RayCluster
+from orchestrator.plan.schema import ClusterSettings, TrialConfig
+from orchestrator.plan.trial import NodeShape
+from orchestrator.schedule.connection import embedded_ray
+from orchestrator.telemetry.inventory import driver_view, visible_gpus
+
+
+class LocalCluster(RayCluster):
+    def known_nodes(self, config: TrialConfig) -> list[NodeShape]:
+        return [self._this_machine]
+
+    def connect(self, settings: ClusterSettings) -> AbstractContextManager[None]:
+        return embedded_ray()
+
+    @cached_property
+    def _this_machine(self) -> NodeShape:
+        """As its driver sees it. `run` asks torch too."""
+        view = driver_view()
+        gpus = visible_gpus(view, os.environ)
+        return NodeShape(
+            name=socket.gethostname(),
+            cores=len(os.sched_getaffinity(0)),
+            gpus=len(gpus),
+            vendor=view.vendor if gpus else "cpu",
+            device_model=gpus[0].model if gpus else None,
+            device_memory_bytes=gpus[0].memory_total_bytes if gpus else None,
+            memory_bytes=psutil.virtual_memory().total,
+        )

@@ -1,0 +1,30 @@
+"""The kinds of cluster. A new one takes one line here."""
+
+from functools import cache
+
+from orchestrator.clusters.kind import ClusterKind
+from orchestrator.common.errors import UserError
+from orchestrator.plan.schema import TrialConfig
+from orchestrator.plan.trial import NodeShape, Plan
+from workloads.config.parse import suggestion
+from workloads.config.registry import load_object
+
+KINDS = {
+    "local": "orchestrator.clusters.local:LocalCluster",
+    "existing": "orchestrator.clusters.existing:ExistingCluster",
+}
+
+
+@cache
+def cluster_kind(name: str) -> ClusterKind:
+    if name not in KINDS:
+        raise UserError(f"cluster.kind: there is no kind {name}. {suggestion(name, KINDS)}")
+    return load_object(KINDS[name])()
+
+
+def known_nodes(config: TrialConfig) -> list[NodeShape] | None:
+    return cluster_kind(config.cluster.kind).known_nodes(config)
+
+
+def describe_request(plan: Plan) -> list[str]:
+    return cluster_kind(plan.trials[0].config["cluster"]["kind"]).describe_request(plan)

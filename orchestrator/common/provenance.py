@@ -1,0 +1,47 @@
+"""Which code is running."""
+
+import hashlib
+import subprocess
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+BUILT_FROM = _PACKAGE / "COMMIT"  # written when a wheel is built
+
+
+@cache
+def own_commit() -> str | None:
+    if BUILT_FROM.is_file():
+        return BUILT_FROM.read_text().strip()
+    return checkout_commit(_PACKAGE.parent)
+
+
+def checkout_commit(root: Path) -> str | None:
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+
+    if (root / ".git").exists():
+        with suppress(OSError, subprocess.SubprocessError):
+            modified = git("status", "--porcelain", "--", "conf", "orchestrator", "workloads")
+            return git("rev-parse", "HEAD") + ("+modified" if modified else "")
+    return None
+
+
+def files_digest(files: dict[str, bytes]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(files):
+        digest.update(name.encode() + hashlib.sha256(files[name]).digest())
+    return digest.hexdigest()[:16]
+
+
+def code_digest(user_files: dict[str, bytes]) -> str:
+    """Of all the code that ranks run: the workloads package, and the user's files."""
+    return files_digest(user_files | {"": _workloads_digest().encode()})
+
+
+@cache
+def _workloads_digest() -> str:
+    root = _PACKAGE.with_name("workloads")
+    return files_digest({str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*.py")})

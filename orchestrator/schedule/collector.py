@@ -1,0 +1,88 @@
+"""Turning the reports of a trial's nodes into its events."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from orchestrator.record.events import Event, Progress, event
+from orchestrator.record.run import Warmup
+from orchestrator.schedule.epochs import EpochGatherer, merge_warmups
+from orchestrator.schedule.messages import Fault, Report
+
+_PROGRESS_SECONDS = 2.0
+
+
+class Collector:
+    def __init__(self, nodes: list[str], reporting_nodes: int, emit: Callable[[Event], None]) -> None:
+        """`reporting_nodes` is how many nodes send each epoch."""
+        self._emit = emit
+        self._epochs = EpochGatherer(reporting_nodes)
+        self._warmups: dict[str, Warmup] = {}
+        self._warmup_changed = False
+        self._results: set[str] = set()
+        self._latest = dict.fromkeys(nodes, Report())
+        self._progress, self._progress_time = Progress(), 0.0
+        self.faults: list[Fault] = []
+        self.clean_exits: list[tuple[float, int]] = []
+        self.last_sign_of_life = time.monotonic()
+
+    @property
+    def begun(self) -> bool:
+        return all(report.begun for report in self._latest.values())
+
+    @property
+    def warming_up(self) -> bool:
+        return any(report.warming_up for report in self._latest.values())
+
+    def add(self, node: str, report: Report) -> None:
+        self._latest[node] = Report(begun=report.begun, warming_up=report.warming_up)
+        if report.alive:
+            self.last_sign_of_life = time.monotonic()
+        self.faults += report.faults
+        self.clean_exits += report.clean_exits
+        if report.environment:
+            self._emit(event("environment", environment=report.environment))
+        if report.warmup:
+            self._warmups[node], self._warmup_changed = report.warmup, True
+            if len(self._warmups) == len(self._latest):
+                self._emit_warmup()
+        if report.warnings:
+            self._emit(event("warnings", node=node, counts=report.warnings))
+        for sample in report.telemetry:
+            self._emit(event("telemetry", sample=sample))
+        self._add_results(report)
+        for part in report.epochs:
+            if epoch := self._epochs.add(part):
+                self._emit_warmup()
+                self._emit(event("epoch", epoch=replace(epoch, samples=_whole(epoch.samples))))
+        if report.progress:
+            self._add_progress(report.progress)
+
+    def finish(self, succeeded: bool) -> None:
+        self._emit_warmup()
+        for epoch in self._epochs.rest() if succeeded else ():
+            self._emit(event("epoch", epoch=replace(epoch, samples=_whole(epoch.samples))))
+
+    def _emit_warmup(self) -> None:
+        if self._warmup_changed:
+            self._warmup_changed = False
+            self._emit(event("warmup", warmup=merge_warmups(list(self._warmups.values()))))
+
+    def _add_results(self, report: Report) -> None:
+        for result in report.results:
+            if result.keys() == {"notes"}:  # many nodes say the same
+                if repr(result) in self._results:
+                    continue
+                self._results.add(repr(result))
+            self._emit(event("result", **result))
+
+    def _add_progress(self, progress: Progress) -> None:
+        moved_on = (progress.phase, progress.label) != (self._progress.phase, self._progress.label)
+        if moved_on or time.monotonic() - self._progress_time > _PROGRESS_SECONDS:
+            self._progress, self._progress_time = progress, time.monotonic()
+            self._emit(event("progress", progress=progress))
+
+
+def _whole(samples: float | None) -> int | None:
+    """A rank may count a fraction of each sample, such as its shard."""
+    return None if samples is None else round(samples)

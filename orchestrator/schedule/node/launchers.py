@@ -1,0 +1,103 @@
+"""The agent's side of workloads.launcher: one parent process for each interpreter and environment."""
+
+import json
+import os
+import subprocess
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_IDLE_KEPT = 4  # each holds a loaded torch
+_STARTUP_OUTPUT_BYTES = 65536
+
+
+class Launcher:
+    def __init__(self, command: list[str], variables: dict[str, str], cwd: Path, scratch: Path) -> None:
+        self.key = (command, variables, cwd)
+        self.ready = False
+        self._output = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        self._process = subprocess.Popen(
+            command,
+            env=variables,
+            cwd=cwd,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._output,
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._unread = b""
+
+    def fileno(self) -> int:
+        return self._replies.fileno()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def request(self, do: str, **fields: Any) -> None:
+        with suppress(OSError):  # its death is noticed when its replies end
+            self._requests.write(json.dumps({"do": do, **fields}).encode() + b"\n")
+            self._requests.flush()
+
+    def replies(self) -> list[dict[str, Any]] | None:
+        """What it has said since the last call, once it is readable. None if it has ended."""
+        if not (received := os.read(self.fileno(), 65536)):
+            return None
+        *lines, self._unread = (self._unread + received).split(b"\n")
+        replies = []
+        for line in lines:
+            with suppress(ValueError):  # container tools print banners
+                if isinstance(reply := json.loads(line), dict):
+                    replies.append(reply)
+        self.ready |= any("ready" in reply for reply in replies)
+        return replies
+
+    def startup_output(self) -> bytes:
+        """What loading torch printed. A fresh process would have printed it too."""
+        return os.pread(self._output.fileno(), _STARTUP_OUTPUT_BYTES, 0)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._requests.close()
+        try:
+            self._process.wait(timeout=40 if self.ready else 0)
+        except subprocess.TimeoutExpired:
+            with suppress(OSError):
+                os.killpg(self._process.pid, 9)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=5)
+        self._replies.close()
+        self._output.close()
+
+
+class LauncherPool:
+    """A launcher serves one trial at a time, so all of its descendants are that trial's."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._idle: list[Launcher] = []
+        self._lock = threading.Lock()
+
+    def take(self, command: list[str], variables: dict[str, str], cwd: Path) -> Launcher:
+        with self._lock:
+            for launcher in self._idle:
+                if launcher.key == (command, variables, cwd) and launcher.alive:
+                    self._idle.remove(launcher)
+                    return launcher
+        return Launcher(command, variables, cwd, self._scratch)
+
+    def give_back(self, launcher: Launcher) -> None:
+        with self._lock:
+            self._idle.append(launcher)
+            surplus, self._idle = self._idle[:-_IDLE_KEPT], self._idle[-_IDLE_KEPT:]
+        for old in surplus:
+            old.close()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()

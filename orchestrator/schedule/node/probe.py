@@ -1,0 +1,73 @@
+"""Finding out what a node has. Labels are not trusted for this."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from orchestrator.plan.schema import TargetSettings
+from orchestrator.schedule.messages import Device, Probe
+from orchestrator.schedule.node.environment import gpu_names, visibility
+from orchestrator.schedule.node.python import last_words, python_command, python_words
+from orchestrator.telemetry.inventory import DriverView, driver_view, visible_gpus
+from workloads.launcher.probe import ANSWER_MARK
+
+_PROBE_SECONDS = 600  # a container image may have to be read from a busy file system
+
+
+def probe_node(target: TargetSettings, variables: dict[str, str], code: Path, cwd: Path, ask_torch: bool) -> Probe:
+    view, variables = driver_view(), variables | target.env
+    vendor = view.vendor or ("rocm" if "ROCR_VISIBLE_DEVICES" in variables else None)
+    if (names := gpu_names(variables, vendor)) is not None:
+        variables |= visibility(names, vendor)
+    memory = psutil.virtual_memory()
+    probe = Probe(
+        hostname=socket.gethostname(),
+        cores=len(os.sched_getaffinity(0)),
+        memory_bytes=memory.total,
+        free_memory_bytes=memory.available,
+        driver=replace(view, gpus=visible_gpus(view, variables)),
+    )
+    try:
+        program = python_words(target.python)[0]
+        if not shutil.which(cwd / program if "/" in program else program, path=variables.get("PATH")):
+            return replace(probe, problem=f"there is no program {program}")
+        return _with_torch(probe, python_command(target.python, code, "probe"), variables, cwd) if ask_torch else probe
+    except (OSError, ValueError, IndexError, subprocess.TimeoutExpired) as error:
+        return replace(probe, problem=str(error))
+
+
+def _with_torch(probe: Probe, command: list[str], variables: dict[str, str], cwd: Path) -> Probe:
+    ran = subprocess.run(
+        command,
+        env=variables,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_PROBE_SECONDS,
+    )
+    _, mark, answer = ran.stdout.rpartition(ANSWER_MARK)
+    if not mark:
+        return replace(probe, problem=last_words(ran.stdout + ran.stderr))
+    seen = json.loads(answer.splitlines()[0])
+    if not seen:
+        return _without_torch(probe, probe.driver)
+    devices = [
+        Device(device["model"], device["pci_address"], device["memory_bytes"], tuple(device["precisions"]))
+        for device in seen["devices"]
+    ]
+    vendor = seen["vendor"] if devices else "cpu"
+    return replace(probe, vendor=vendor, devices=devices, torch=seen["torch"], runtime=seen["runtime"])
+
+
+def _without_torch(probe: Probe, view: DriverView) -> Probe:
+    """A foreign program needs no torch, so the driver's word has to do."""
+    devices = [Device(gpu.model, gpu.pci_address, gpu.memory_total_bytes) for gpu in view.gpus]
+    return replace(probe, vendor=view.vendor if view.vendor and devices else "cpu", devices=devices)

@@ -1,0 +1,115 @@
+"""Adding up what a node's ranks print and say, so that the driver hears from nodes and not from ranks."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from orchestrator.record.codec import decode
+from orchestrator.record.events import Progress
+from orchestrator.record.run import Warmup
+from orchestrator.schedule.epochs import EpochGatherer, merge_warmups, rank_epoch
+from orchestrator.schedule.messages import Fault
+from orchestrator.schedule.node.faults import reported_fault
+from orchestrator.schedule.node.outbox import Outbox
+from orchestrator.warnings.catalogue import Catalogue
+from orchestrator.warnings.scanner import WarningScanner
+
+
+@dataclass
+class RankTally:
+    progress: Progress = field(default_factory=Progress)
+    begun: bool = False
+    at_fault: bool = False
+    collectives: int | None = None
+    warmup: Warmup | None = None
+    warnings: Counter[str] = field(default_factory=Counter)  # since its last epoch
+
+
+class Tally:
+    def __init__(self, node: str, ranks: range, catalogue: Catalogue, outbox: Outbox) -> None:
+        self.ranks = {rank: RankTally() for rank in ranks}
+        self._node, self._first_rank, self._outbox = node, ranks[0], outbox
+        self._scanner = WarningScanner(catalogue)
+        self._new_warnings = False
+        self._epochs = EpochGatherer(len(ranks))
+
+    @property
+    def progress(self) -> Progress:
+        return self.ranks[self._first_rank].progress
+
+    def printed(self, rank: int, text: str) -> None:
+        state = self.ranks[rank]
+        where = state.progress
+        if found := self._scanner.feed(text, rank=rank, time=time.time(), phase=where.phase, epoch=where.epoch):
+            state.warnings.update(found)
+            self._new_warnings = True
+
+    def said(self, rank: int, message: dict[str, Any]) -> None:
+        if message["type"] == "state":
+            self.ranks[rank].collectives = message["collectives"]
+            return
+        getattr(self, f"_on_{message['type']}")(rank, message)
+        with self._outbox.edit() as report:
+            report.alive = True
+
+    def fault(self, rank: int, fault: Fault) -> None:
+        """Only a rank's first fault counts."""
+        state = self.ranks[rank]
+        if not state.at_fault:
+            state.at_fault, where = True, state.progress
+            failure = replace(fault.failure, rank=rank, node=self._node, phase=where.phase, epoch=where.epoch)
+            with self._outbox.edit(urgent=True) as report:
+                report.faults.append(replace(fault, failure=failure))
+
+    def post_warnings(self) -> None:
+        if self._new_warnings:
+            self._new_warnings = False
+            with self._outbox.edit() as report:
+                report.warnings = self._scanner.counts()
+
+    def finish(self, succeeded: bool) -> None:
+        self._new_warnings = bool(self._scanner.counts())  # a later line may have changed a severity
+        self.post_warnings()
+        if succeeded:
+            with self._outbox.edit() as report:
+                report.epochs += self._epochs.rest()
+
+    def _on_hello(self, rank: int, message: dict[str, Any]) -> None:
+        self.ranks[rank].begun = True
+        with self._outbox.edit() as report:
+            report.begun = all(state.begun for state in self.ranks.values())
+            if rank == 0:
+                model = {"device_model": message["device"]["model"]} if message["device"].get("model") else {}
+                report.environment = message["environment"] | model
+
+    def _on_progress(self, rank: int, message: dict[str, Any]) -> None:
+        self.ranks[rank].progress = decode(Progress, message)
+        with self._outbox.edit() as report:
+            report.warming_up = any(state.progress.phase == "warmup" for state in self.ranks.values())
+            if rank == 0:
+                report.progress = self.progress
+
+    def _on_warmup(self, rank: int, message: dict[str, Any]) -> None:
+        self.ranks[rank].warmup = decode(Warmup, message)
+        with self._outbox.edit() as report:
+            report.warmup = merge_warmups([state.warmup for state in self.ranks.values() if state.warmup])
+
+    def _on_epoch(self, rank: int, message: dict[str, Any]) -> None:
+        state = self.ranks[rank]
+        warnings, state.warnings = dict(state.warnings), Counter()
+        if epoch := self._epochs.add(rank_epoch(rank, message, warnings)):
+            self.post_warnings()
+            with self._outbox.edit(urgent=True) as report:
+                report.epochs.append(epoch)
+
+    def _on_result(self, rank: int, message: dict[str, Any]) -> None:
+        """The first rank speaks for the trial. The others may add notes."""
+        result = message if rank == 0 else {"notes": message.get("notes")}
+        if result := {name: result[name] for name in ("metrics", "facts", "notes", "tables") if result.get(name)}:
+            with self._outbox.edit() as report:
+                if result not in report.results:
+                    report.results.append(result)
+
+    def _on_error(self, rank: int, message: dict[str, Any]) -> None:
+        self.fault(rank, reported_fault(message))

@@ -1,0 +1,68 @@
+"""Starting Ray so that it contacts nothing and lets nobody in. Importing this does not load Ray."""
+
+import json
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from orchestrator.schedule.node.environment import ORIGINALS_VARIABLE, gpu_names
+
+OBJECT_STORE_BYTES = 200 * 2**20  # only reports pass through it; the default takes a third of the ranks' memory
+_LONGEST_TEMP_ROOT = 20  # Ray's socket paths add some 70 bytes, and must fit in 107
+
+CLIENT_VARIABLES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_IMPORT_WARNING": "1"}
+
+
+@cache
+def own_token() -> str:
+    """One for the whole process, since Ray reads its token only once."""
+    return secrets.token_hex(32)
+
+
+@contextmanager
+def ray_folder() -> Iterator[Path]:
+    """Serves as Ray's temporary folder, and as its HOME."""
+    root = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_ROOT else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="sb", dir=root, ignore_cleanup_errors=True) as name:
+        # Without this file in HOME, a head asks the clouds' metadata addresses where it is running.
+        (Path(name) / "ray_bootstrap_config.yaml").write_text("{}\n")
+        yield Path(name)
+
+
+def server_variables(folder: Path, token: str, environ: Mapping[str, str], *, loopback: bool) -> dict[str, str]:
+    """What to change in `environ` for Ray's own processes. The ranks get the old values back."""
+    changes = CLIENT_VARIABLES | {
+        "HOME": str(folder),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": token,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if loopback else "1",
+        # Ray would kill the agent, which would look like a lost node. The kernel picks the rank.
+        "RAY_memory_monitor_refresh_ms": "0",
+        "RAY_enable_metrics_collection": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    }
+    if "HOME" in environ:  # packages installed with pip --user must still be found
+        changes["PYTHONUSERBASE"] = environ.get("PYTHONUSERBASE", f"{environ['HOME']}/.local")
+    if "ROCR_VISIBLE_DEVICES" in environ:  # Ray refuses to start if HIP's variable is not set too
+        count = len(gpu_names(environ, "rocm") or [])
+        changes["HIP_VISIBLE_DEVICES"] = ",".join(map(str, range(count)))
+    originals = {name: environ.get(name) for name in changes if not name.startswith("RAY_")}
+    return changes | {ORIGINALS_VARIABLE: json.dumps(originals)}
+
+
+@contextmanager
+def changed_environment(changes: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
