@@ -1,22 +1,44 @@
-"""What launchers and terminals add to a line of output."""
+"""Lines of output, and what launchers and terminals add to them."""
 
 import re
+from collections.abc import Iterator
+
+# Output repeats itself with other numbers. In a line's shape every digit is 0, so shapes are few.
+TO_SHAPE = bytes.maketrans(b"123456789\t", b"000000000 ")
 
 _COLOUR = re.compile(rb"\x1b\[[0-?]{0,32}[@-~]")
-_RANK = re.compile(rb"\[(?:[Rr]ank[ =:]{0,2}|default|\d{1,6},(?=\d{1,6}\]<std))(\d{1,6})[\]/]")
+_BACKSPACES = re.compile(rb"\x08\x08*")
+_RANK = re.compile(rb"\[(?:[Rr]ank[ =:]{0,2}|default|\d{1,6},(?:mpirank:|(?=\d{1,6}\]<std)))(\d{1,6})[\]/,]")
 _SRUN_LABEL = re.compile(rb" {0,5}(\d{1,5}): ")
 _PREFIX_BYTES = 120
 
 
-def plain_bytes(text: str) -> bytes:
-    """Without colours and backspaces. Bytes, because they split and translate several times faster than text."""
-    data = text.encode(errors="replace")
+def plain_bytes(text: str | bytes) -> bytes:
+    """Without colours, and with each redraw on a line of its own. Bytes split and translate faster than text."""
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    if b"\0" in data:
+        data = data.translate(None, b"\0")
     if b"\x1b" in data:
         data = _COLOUR.sub(b"", data)
-    return data.translate(None, b"\b\0") if b"\b" in data or b"\0" in data else data
+    if b"\b" in data:
+        data = _BACKSPACES.sub(b"\r", data)
+    if b"\xa0" in data:
+        data = data.replace(b"\xc2\xa0", b" ")
+    return data.replace(b"#015", b"\r") if b"#" in data else data  # syslog's spelling of a carriage return
 
 
 def rank_of(line: bytes) -> int | None:
     """From the prefixes of torch, torchrun --tee, mpirun --tag-output and srun --label."""
     found = _SRUN_LABEL.match(line) or _RANK.search(line, 0, _PREFIX_BYTES)
     return int(found[1]) if found else None
+
+
+def lines_with(needle: bytes, text: bytes) -> Iterator[int]:
+    """The index of each line that holds `needle`."""
+    index = start = 0
+    while (position := text.find(needle, start)) >= 0:
+        index += text.count(b"\n", start, position)
+        yield index
+        start = text.find(b"\n", position)
+        if start < 0:
+            return

@@ -5,15 +5,14 @@ examined once. New shapes are searched together, and only for fragments whose lo
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from orchestrator.warnings import strides, unknown
 from orchestrator.warnings.catalogue import GAP, Catalogue
+from orchestrator.warnings.lines import TO_SHAPE, lines_with
 
-TO_SHAPE = bytes.maketrans(b"123456789\t", b"000000000 ")
 _SPACES = re.compile(rb"   *")
 # Python echoes the source line of a warning, and tracebacks that of a raise. Either may quote the message.
 _SOURCE_CODE = re.compile(rb"(?:warn|warning|warn_once|warning_once|raise \w{1,60})\( ?(?:[frbu]{0,2}[\"']|$)")
@@ -85,10 +84,10 @@ class Matcher:
         text = single_spaced(text)
         suspects: dict[int, list[Rule]] = {}
         for hint in (*unknown.HINTS, strides.HINT):
-            suspects.update((index, []) for index in _lines_with(hint, text))
+            suspects.update((index, []) for index in lines_with(hint, text))
         for word in sorted({b""} | self._words.intersection(text.split())):
             for rule in self._by_word[word]:
-                for index in _lines_with(rule.needle, text):
+                for index in lines_with(rule.needle, text):
                     suspects.setdefault(index, []).append(rule)
         lines = text.split(b"\n") if suspects else []
         for index, rules in suspects.items():
@@ -121,16 +120,6 @@ def single_spaced(text: bytes) -> bytes:
 
 def _is_source_code(shape: bytes) -> bool:
     return bool(b"(" in shape and _SOURCE_CODE.search(shape)) or bool(_SOURCE_STRING.match(shape))
-
-
-def _lines_with(needle: bytes, text: bytes) -> Iterator[int]:
-    index = start = 0
-    while (position := text.find(needle, start)) >= 0:
-        index += text.count(b"\n", start, position)
-        yield index
-        start = text.find(b"\n", position)
-        if start < 0:
-            return
 
 
 @lru_cache(maxsize=4)

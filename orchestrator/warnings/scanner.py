@@ -11,8 +11,8 @@ from orchestrator.record.run import WarningCount
 from orchestrator.warnings import strides
 from orchestrator.warnings.catalogue import Catalogue
 from orchestrator.warnings.example import Example
-from orchestrator.warnings.lines import plain_bytes, rank_of
-from orchestrator.warnings.matcher import TO_SHAPE, Matcher, Verdict, matching_rules
+from orchestrator.warnings.lines import TO_SHAPE, plain_bytes, rank_of
+from orchestrator.warnings.matcher import Matcher, Verdict, matching_rules
 from orchestrator.warnings.unknown import unknown_id
 
 MAX_UNKNOWN_KINDS = 100
@@ -33,7 +33,7 @@ class WarningScanner:
 
     def feed(
         self,
-        text: str,
+        text: str | bytes,
         *,
         rank: int | None = None,
         time: float | None = None,

@@ -9,7 +9,7 @@ _ANNOUNCEMENT = re.compile(
     rb"Warning(?::| \[|\])"  # Python, MIOpen
     rb"|WARN(?<![A-Z_='\"./]WARN)(?:ING)?(?![\w=])(?::[\w.]{1,80}:)?"  # logging, NCCL
     rb"|warning(?<![\w-]warning)[:\]]"  # compilers
-    rb"|\[W[0 ][^\]]{0,200}\]"  # c10
+    rb"|\[W[0 ][^\[\]]{0,200}\]"  # c10
     rb"|W0000 00:00:00[^\]]{0,200}\]"  # glog, absl, torch's own logging
     rb"|: W [\w./-]{1,200}:0+\]"  # TensorFlow
 )

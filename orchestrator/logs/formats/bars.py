@@ -1,0 +1,191 @@
+"""Progress bars of tqdm, and of Lightning, which draws with tqdm or rich.
+
+Epoch 3:  22%|██▏       | 40/180 [00:17<01:02,  2.24it/s, loss=0.47, v_num=7]
+
+A log has bars for other things too. They are grouped by length and unit, and the group that looks most like training
+is reported.
+"""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from orchestrator.logs.format import LOSS, Context, Line, LogFormat, clock_seconds, number
+from orchestrator.logs.means import steps_from_cumulative
+from orchestrator.logs.timeline import MAX_STEPS, Timeline, set_median_rate
+from orchestrator.record.run import Epoch, Run
+
+_RATE = r"<_>(?:<num>|\?) ?(s/)?([A-Za-z]{1,12})(?:/s)?"
+_TQDM = rf"(?<![\d./])<int>(?:/<int>|[A-Za-z]{{1,12}}) \[<clock>(?:<(?:<clock>|\?))?,{_RATE}(?=[,\]])"
+_RICH = rf"<int>/(?:<int>|--) <_><clock> • (?:<clock>|-:--:--){_RATE}"
+_POSTFIX = (r"^[^\]]{0,400}?" + LOSS.removeprefix("(?i)"), r"(v_num)")
+_OTHER_WORK = re.compile(
+    rb"(?i)(?<![a-z_/])(?:val|valid|validat\w+|test|testing|eval|evaluat\w+|sanity|predict\w*|infer\w*|(?:down|up)?loading"
+    rb"|download|fetching|map|filter|scanning|caching|tokeniz\w+|generating|extracting|saving|writing|class +images"
+    rb"|finding best)(?![\w=/.-]| ?(?:loss|acc))"
+)
+_TRAINING = re.compile(rb"(?i)epoch|train|iter|step|batch|loss|^ *\d+/\d+ ")
+_EPOCH = re.compile(rb"(?i)epoch[ :=#\[(]{0,6}(\d{1,9})( ?/ ?\d)?|^ *(\d{1,9})(/\d+) ")
+_LIGHTNING_MARKS = (b"Sanity Checking", b"Validation sanity check", b"Validation DataLoader", b"TPU available: ")
+_SAMPLE_UNITS = (b"img", b"imgs", b"image", b"images", b"sample", b"samples", b"examples")
+_MAX_GROUPS = 6
+
+
+class _Label(NamedTuple):
+    other_work: bool
+    training: bool
+    epoch: int | None
+    first_epoch: bool
+
+
+@dataclass
+class _Group:
+    """Bars of one length and unit, one after another."""
+
+    timeline: Timeline = field(default_factory=lambda: Timeline(MAX_STEPS // 2))
+    training: bool = False
+    epoch: Epoch | None = None
+    label: int | None = None
+    draws: int = 0  # of the current bar
+    elapsed_seconds: float = 0.0
+    rate: bytes = b""
+    restarted: bool = False
+    validating_until: int = 0
+
+
+class Tqdm(LogFormat):
+    name = "tqdm"
+    generic = True
+    one_rank = True
+    lightning = False
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._groups: dict[tuple[bytes, bytes], _Group] = {}
+        self._current: _Group | None = None
+        self._rich = False
+
+    def lines(self) -> list[Line]:
+        return [
+            Line(b" [0", self._draw, _TQDM, (r"(.+)",), _POSTFIX, glued=True),
+            Line("•".encode(), self._draw_rich, _RICH, (r"(.+)",), _POSTFIX),
+            Line(b"TPU available: ", self._opening, "(TPU available: )"),
+        ]
+
+    def _opening(self, _: bytes) -> None:
+        self.lightning = self.context.start_seen = True
+
+    def _draw_rich(self, *fields: bytes) -> int | None:
+        self.lightning = self._rich = True
+        return self._draw(*fields)
+
+    def _draw(self, step_text: bytes, total: bytes, elapsed: bytes, remaining: bytes, *fields: bytes) -> int | None:
+        rate, inverted, unit, lead, loss, version = fields
+        step, label = int(step_text), _label(lead.partition(b"%")[0].rstrip(b"0123456789"))
+        if label.other_work or unit.endswith(b"B"):
+            self._other_work(lead, int(total or 0) - step)
+            return None
+        group = self._groups.get((total, unit)) or self._new_group((total, unit))
+        if not step or not rate or not number(rate):
+            group.restarted = not step
+            return None
+        if version:
+            self.lightning = True
+        seconds, elapsed_seconds = number(rate) if inverted else _inverse(rate), clock_seconds(elapsed)
+        epoch = group.epoch
+        if epoch is None or self._is_new_bar(group, epoch.last_step or 0, step, label, elapsed_seconds, rate):
+            epoch = self._begin_bar(group, label, int(total) if total else None, seconds if step == 1 else None)
+        self._current, group.restarted, group.rate = group, False, rate
+        group.draws += 1
+        group.elapsed_seconds = elapsed_seconds
+        group.training = group.training or label.training or bool(loss)
+        if loss:
+            epoch.metrics["loss"] = float(loss)
+        if step == epoch.total_steps:
+            epoch.complete, epoch.epoch_seconds = True, elapsed_seconds or seconds * step
+        if step <= (epoch.last_step or 0):
+            return None
+        epoch.last_step, epoch.remaining_seconds = step, clock_seconds(remaining) if remaining else None
+        if step > group.validating_until:
+            group.timeline.add_step(epoch, step, seconds)
+        return epoch.epoch
+
+    def _other_work(self, lead: bytes, steps_left: int) -> None:
+        self.lightning = self.lightning or any(mark in lead for mark in _LIGHTNING_MARKS)
+        group = self._current
+        if self.lightning and b"Validat" in lead and group and group.epoch:
+            # Before version 2, the epoch's bar counts validation batches too.
+            group.validating_until = (group.epoch.last_step or 0) + steps_left
+
+    def _new_group(self, key: tuple[bytes, bytes]) -> _Group:
+        if len(self._groups) >= _MAX_GROUPS:
+            del self._groups[min(self._groups, key=lambda other: _merit(self._groups[other]))]
+        return self._groups.setdefault(key, _Group())
+
+    def _is_new_bar(self, group: _Group, last: int, step: int, label: _Label, elapsed: float, rate: bytes) -> bool:
+        if label.epoch is not None and group.label is not None:
+            if label.epoch != group.label:
+                return step <= last or elapsed < group.elapsed_seconds or self.lightning
+            return group.restarted and step < last
+        if step == last:  # a redraw, unless the log keeps only each bar's last line
+            return group.restarted or (group.draws == 1 and rate != group.rate and step > 1)
+        return step < last and (group.restarted or 2 * step < last or elapsed < group.elapsed_seconds - 1)
+
+    def _begin_bar(self, group: _Group, label: _Label, total: int | None, first_step_seconds: float | None) -> Epoch:
+        number = 1 if label.epoch is None else label.epoch
+        if group.epoch:
+            number = max(number, group.epoch.epoch + 1)
+            # tqdm need not draw the last step of a bar that it clears.
+            if not group.epoch.complete and total and (group.epoch.last_step or 0) >= 0.9 * total:
+                group.epoch.complete = True
+        elif label.first_epoch or self.context.start_seen:
+            group.timeline.warmup_seconds = first_step_seconds
+        group.epoch, group.label, group.draws, group.validating_until = group.timeline.epoch(number), label.epoch, 0, 0
+        group.epoch.total_steps, group.epoch.last_step = total, None
+        return group.epoch
+
+    def result(self) -> Run | None:
+        key = max(self._groups, key=lambda key: _merit(self._groups[key]), default=None)
+        if key is None or not self._groups[key].timeline.epochs:
+            return None
+        group = self._groups[key]
+        run = group.timeline.run(Lightning.name if self.lightning else self.name)
+        for epoch in run.epochs:
+            if self.lightning and not self._rich:
+                epoch.step_seconds = steps_from_cumulative(epoch.step_numbers, epoch.step_seconds)
+            if epoch.complete:
+                epoch.remaining_seconds = None
+            if key[1] in _SAMPLE_UNITS and epoch.step_seconds:
+                run.facts["step_unit"] = "sample"
+                epoch.metrics["samples_per_second"] = len(epoch.step_seconds) / sum(epoch.step_seconds)
+        set_median_rate(run)
+        if not group.training:
+            run.notes.append("The progress bar does not say what it counts, which may not be training steps.")
+        return run
+
+
+class Lightning(Tqdm):
+    """Tqdm finds out for itself that a log is Lightning's. This is for a paste that lacks the signs."""
+
+    name = "lightning"
+    lightning = True
+
+
+@lru_cache(maxsize=256)
+def _label(description: bytes) -> _Label:
+    description = description.rpartition(b"/s]")[2][-200:]
+    found = _EPOCH.search(description)
+    epoch = int(found[1] or found[3]) if found else None
+    first_epoch = epoch == 0 or (epoch == 1 and found is not None and bool(found[2] or found[4]))
+    return _Label(bool(_OTHER_WORK.search(description)), bool(_TRAINING.search(description)), epoch, first_epoch)
+
+
+@lru_cache(maxsize=1 << 14)
+def _inverse(rate: bytes) -> float:
+    return 1 / float(rate)
+
+
+def _merit(group: _Group) -> tuple[bool, int, int]:
+    """Of nested bars, the inner one has more lines, or more steps."""
+    return group.training, group.timeline.lines, (group.epoch.last_step or 0) if group.epoch else 0

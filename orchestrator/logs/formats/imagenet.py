@@ -1,0 +1,97 @@
+"""PyTorch's ImageNet example and the many scripts made from it.
+
+Epoch: [0][  21/1424]   Time  1.175 ( 4.022)    Data  0.001 ( 0.722)    Loss 6.8997e+00 (6.9054e+00)
+"""
+
+from statistics import fmean, median
+
+from orchestrator.logs.format import VALIDATION, Context, Line, LogFormat, number
+from orchestrator.logs.means import Reading, means_between, rounding
+from orchestrator.logs.timeline import mark_passed_epochs, set_median_rate
+from orchestrator.record.run import Epoch, Run
+
+METER = r"[:=]?<_><num> ?s?<_>\(<_>(?:[Aa]vg:? ?)?<num> ?s?<_>\)"
+DATA = r"(?i)(?<![a-z_])(?:data(?:[ _]?load(?:ing)?)?(?:[ _]?time)?|load[ _]?time|DT)" + METER
+LOSS = r"(?i)(?<![\w-])loss[:=]?<_><value>(?:<_>\(<_><value>)?"
+_POSITION = r"(?:[\[(]|(?i:iter|step|batch):? )<_><int><_>/<_><int>(?![\])],? {0,4}[\[(]<_>\d+<_>/)(?! \(<_>\d+%\) \[)"
+_EPOCH = r"(?i)(?:epoch|train)[ :=\[#]{1,12}<int>(?!.{0,60}epoch[ :=\[#]{1,12}\d)|\[<_><int>(?:/\d{1,9})?\],?<_>$"
+_TRAINING = r"(?i)(epoch|train|iter|step)"
+_TIME = (
+    r"(?i)(?<![a-z_])(?<!data )(?<!load )(?<!loading )(?<!ward )(?:(?:batch|iter|step)[ _]?time|time|batch|BT)" + METER
+)
+_SPEED = r"Speed[: ]<_><num>"
+_BATCH_SAMPLES = 101
+
+
+class ImageNet(LogFormat):
+    name = "imagenet"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._first: dict[int, Reading] = {}
+        self._last: dict[int, tuple[int, bytes, bytes]] = {}
+        self._reset: dict[int, bool] = {}  # whether the meter started afresh, for epochs whose first line is shown
+        self._counts_from = 1
+        self._unnumbered = 1
+        self._batch_sizes: list[float] = []
+
+    def lines(self) -> list[Line]:
+        before, after = (_EPOCH, _TRAINING), (_TIME, DATA, LOSS, _SPEED)
+        return [Line(b"0)", self._line, _POSITION, before, after, needs=1, unless=VALIDATION)]
+
+    def _line(
+        self, step: bytes, total: bytes, named: bytes, bracketed: bytes, word: bytes, *meters: bytes
+    ) -> int | None:
+        if named or bracketed:
+            return self.take(int(named or bracketed), int(step), int(total), *meters)
+        if not word:
+            return None
+        if self._unnumbered in self._last and 2 * int(step) < self._last[self._unnumbered][0]:
+            self._unnumbered += 1
+        return self.take(self._unnumbered, int(step), int(total), *meters)
+
+    def take(self, epoch_number: int, step: int, total: int, *meters: bytes) -> int:
+        time, mean, wait, mean_wait, loss, mean_loss, rate = meters
+        epoch, seconds = self.timeline.epoch(epoch_number), number(time)
+        if self.timeline.full:
+            return epoch_number
+        if epoch.last_step is None or step < self._first[epoch_number].step:
+            self._begin(epoch, _reading(step, mean, mean_wait), seconds)
+        if epoch.last_step is None or step > epoch.last_step:
+            epoch.last_step, epoch.total_steps = step, total
+            self._last[epoch_number] = step, mean, mean_wait
+            if loss:
+                epoch.metrics["loss"] = float(mean_loss or loss)
+        if rate and len(self._batch_sizes) < _BATCH_SAMPLES:
+            self._batch_sizes.append(seconds * float(rate))
+        self.timeline.add_step(epoch, step, seconds, number(wait) if wait else None)
+        return epoch_number
+
+    def _begin(self, epoch: Epoch, reading: Reading, seconds: float) -> None:
+        self._first[epoch.epoch] = reading
+        self._counts_from = min(self._counts_from, reading.step)
+        if reading.step <= 1:
+            fresh = self._reset[epoch.epoch] = abs(seconds - reading.mean_seconds) <= 2 * reading.rounding_seconds
+            if fresh and len(self.timeline.epochs) == 1 and (epoch.epoch == 0 or self.context.start_seen):
+                self.timeline.warmup_seconds = seconds
+
+    def result(self) -> Run | None:
+        if not (run := super().result()):
+            return None
+        mark_passed_epochs(run.epochs)
+        never_reset = not all(self._reset.values())
+        if never_reset:
+            run.notes.append("The log's running means carry on from epoch to epoch, so they say nothing about one.")
+        batch_size = median(self._batch_sizes) if self._batch_sizes else None
+        for epoch in run.epochs:
+            if self._reset.get(epoch.epoch, not never_reset):
+                first, last = self._first[epoch.epoch], _reading(*self._last[epoch.epoch])
+                epoch.mean_step_seconds, epoch.mean_wait_seconds = means_between(first, last, self._counts_from)
+            if batch_size and (seconds := epoch.mean_step_seconds or fmean(epoch.step_seconds or [0])):
+                epoch.metrics["samples_per_second"] = batch_size / seconds
+        set_median_rate(run)
+        return run
+
+
+def _reading(step: int, mean: bytes, mean_wait: bytes) -> Reading:
+    return Reading(step, float(mean), float(mean_wait) if mean_wait else None, rounding(mean))

@@ -1,0 +1,91 @@
+"""The MetricLogger of torchvision's references, DeiT, DETR, MAE and their like.
+
+Epoch: [0]  [ 100/5005]  eta: 0:43:31  lr: 0.1  loss: 6.8536 (6.9458)  time: 0.5401  data: 0.0336  max mem: 3524
+
+`time` and `data` are means of the last 20 steps, and `eta` is the steps left times the mean of all so far.
+"""
+
+from statistics import fmean
+
+from orchestrator.logs.format import VALIDATION, Context, Line, LogFormat, clock_seconds, number
+from orchestrator.logs.formats.imagenet import LOSS
+from orchestrator.logs.means import Reading, means_between
+from orchestrator.logs.timeline import mark_passed_epochs
+from orchestrator.record.run import Epoch, Run
+
+_WINDOW_STEPS = 20
+_MIN_ETA_SECONDS = 30  # a shorter one is rounded too coarsely to give the mean step
+_EPOCH = r"(?i)epoch[ :=\[]{1,6}<int>"
+_FIELDS = (r"(?<![\w-])(?:iter_)?time: <num>", r"(?<![\w-])data(?:_time)?: <num>", r"max[ _]mem: <int>", LOSS)
+
+
+class MetricLogger(LogFormat):
+    name = "metric_logger"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._etas: dict[int, list[tuple[int, float, int]]] = {}  # first and last: step, eta, steps left
+        self._unnumbered = 1
+
+    def lines(self) -> list[Line]:
+        position = r"\[<_><int>/<int>\]<_>eta: <clock>"
+        return [
+            Line(b"eta: ", self._step, position, (_EPOCH,), _FIELDS, needs=2, unless=VALIDATION),
+            Line(b"eta: ", self._iteration, r"eta: <clock><_>iter: <int>", after=_FIELDS, needs=2),
+            Line(b"Total time: ", self._total, r"Total time: <clock>", (_EPOCH,), unless=VALIDATION),
+        ]
+
+    def _step(self, step_text: bytes, total: bytes, eta: bytes, epoch_text: bytes, *fields: bytes) -> int:
+        step = int(step_text)
+        if not epoch_text and (current := self.timeline.epochs.get(self._unnumbered)):
+            self._unnumbered += 2 * step < (current.last_step or 0)
+        epoch = self.timeline.epoch(int(epoch_text) if epoch_text else self._unnumbered)
+        if self._take(epoch, step, eta, *fields):
+            epoch.total_steps = int(total)
+            seconds, steps_left = clock_seconds(eta), epoch.total_steps - step
+            if seconds >= _MIN_ETA_SECONDS and steps_left > 0:
+                self._etas.setdefault(epoch.epoch, [])[1:] = [(step, seconds, steps_left)]
+        if step == 0 and self.timeline.lines == 1 and (epoch.epoch == 0 or self.context.start_seen):
+            self.timeline.warmup_seconds = number(fields[0])
+        return epoch.epoch
+
+    def _iteration(self, eta: bytes, step: bytes, *fields: bytes) -> int:
+        """maskrcnn-benchmark and detectron2 count iterations, without epochs."""
+        self._take(self.timeline.epoch(1), int(step), eta, *fields)
+        return 1
+
+    def _take(self, epoch: Epoch, step: int, eta: bytes, *fields: bytes) -> bool:
+        time, wait, memory, loss, mean_loss = fields
+        self.timeline.add_step(epoch, step, number(time), number(wait))
+        if epoch.last_step is not None and step <= epoch.last_step:
+            return False
+        epoch.last_step, epoch.remaining_seconds = step, clock_seconds(eta)
+        if memory:
+            epoch.peak_memory_bytes = int(memory) << 20
+        if loss:
+            epoch.metrics["loss"] = float(mean_loss or loss)
+        return True
+
+    def _total(self, clock: bytes, epoch_text: bytes) -> int | None:
+        if not epoch_text or not (epoch := self.timeline.epochs.get(int(epoch_text))):
+            return None
+        epoch.epoch_seconds, epoch.complete = clock_seconds(clock), True
+        return epoch.epoch
+
+    def result(self) -> Run | None:
+        if not (run := super().result()):
+            return None
+        mark_passed_epochs(run.epochs)
+        for epoch in run.epochs:
+            settled = [index for index, step in enumerate(epoch.step_numbers) if step >= _WINDOW_STEPS]
+            if settled:
+                window_mean = fmean(epoch.step_seconds[index] for index in settled)
+                epoch.mean_step_seconds = self._mean_from_eta(epoch) or window_mean
+                wait_seconds = fmean(epoch.step_wait_seconds[index] for index in settled)
+                epoch.mean_wait_seconds = min(wait_seconds, epoch.mean_step_seconds)
+        return run
+
+    def _mean_from_eta(self, epoch: Epoch) -> float | None:
+        """It covers the steps between the printed windows too."""
+        readings = [Reading(step, eta / left, None, 1 / left) for step, eta, left in self._etas.get(epoch.epoch, [])]
+        return means_between(readings[0], readings[-1], 0)[0] if readings and readings[0].step == 0 else None

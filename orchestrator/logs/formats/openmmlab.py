@@ -1,0 +1,34 @@
+"""MMCV and MMEngine, whose times are means over the steps since the line before.
+
+Epoch [1][100/5005]  lr: 1.0e-01, eta: 1 day, 5:46:17, time: 0.430, data_time: 0.062, memory: 3086, loss: 6.8864
+"""
+
+from orchestrator.logs.format import LOSS, VALIDATION, Line, LogFormat, number
+from orchestrator.logs.timeline import mark_passed_epochs
+from orchestrator.record.run import Run
+
+_POSITION = r"(?:Epoch(?:\(train\))?<_>\[<int>\]|Iter(?:\(train\))?<_>)\[<_><int>/<int>\]"
+_FIELDS = (r"(?<![\w-])time: <num>", r"data_time: <num>", r"memory: <int>", LOSS)
+
+
+class OpenMmlab(LogFormat):
+    name = "openmmlab"
+
+    def lines(self) -> list[Line]:
+        return [Line(b"data_time: ", self._step, _POSITION, after=_FIELDS, needs=2, unless=VALIDATION)]
+
+    def _step(self, epoch_text: bytes, step: bytes, total: bytes, *fields: bytes) -> int:
+        time, wait, memory, loss = fields
+        epoch = self.timeline.epoch(int(epoch_text or 1))
+        epoch.last_step, epoch.total_steps = int(step), int(total)
+        self.timeline.add_step(epoch, epoch.last_step, number(time), number(wait))
+        if memory:
+            epoch.peak_memory_bytes = max(epoch.peak_memory_bytes or 0, int(memory) << 20)
+        if loss:
+            epoch.metrics["loss"] = float(loss)
+        return epoch.epoch
+
+    def result(self) -> Run | None:
+        if run := super().result():
+            mark_passed_epochs(run.epochs)
+        return run

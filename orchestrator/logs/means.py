@@ -1,0 +1,56 @@
+"""What running means say about the steps that a log does not print."""
+
+from typing import NamedTuple
+
+_MAX_ERROR = 0.05  # the share of a result that rounding in the log may account for
+_SETTLED_STEPS = 100  # from here on, a first batch that the log does not show matters little
+
+
+class Reading(NamedTuple):
+    """A running mean at one step."""
+
+    step: int
+    mean_seconds: float
+    mean_wait_seconds: float | None
+    rounding_seconds: float
+
+
+def means_between(first: Reading, last: Reading, counts_from: int) -> tuple[float | None, float | None]:
+    """The mean step and wait after the first reading, which leaves the epoch's first batch out."""
+    steps_before, steps = first.step + 1 - counts_from, last.step + 1 - counts_from
+
+    def between(earlier: float, later: float) -> float:
+        return (later * steps - earlier * steps_before) / (steps - steps_before)
+
+    if steps > steps_before:
+        seconds = between(first.mean_seconds, last.mean_seconds)
+        if between(-first.rounding_seconds, last.rounding_seconds) < _MAX_ERROR * seconds or (
+            steps_before == 1 and seconds > 0
+        ):
+            if first.mean_wait_seconds is None or last.mean_wait_seconds is None:
+                return seconds, None
+            return seconds, min(max(between(first.mean_wait_seconds, last.mean_wait_seconds), 0.0), seconds)
+    return (last.mean_seconds, last.mean_wait_seconds) if steps >= _SETTLED_STEPS else (None, None)
+
+
+def rounding(printed: bytes) -> float:
+    return 0.5 * 10.0 ** -len(printed.partition(b".")[2])
+
+
+def steps_from_cumulative(steps: list[int], means: list[float]) -> list[float]:
+    """Step times from a bar's mean since its start.
+
+    The rate has two decimals, so lines are pooled until the time between them stands clear of the rounding.
+    """
+
+    def error(index: int) -> float:
+        return steps[index] * 0.005 * min(means[index], 1) ** 2
+
+    seconds = means[:1] if steps[:1] == [1] else []
+    start, latest = 0, None
+    for index in range(1, len(steps)):
+        elapsed = steps[index] * means[index] - steps[start] * means[start]
+        if steps[index] > steps[start] and error(start) + error(index) < _MAX_ERROR * elapsed:
+            start, latest = index, elapsed / (steps[index] - steps[start])
+            seconds += [latest] * (index + 1 - len(seconds))
+    return seconds + (means[len(seconds) :] if latest is None else [latest] * (len(steps) - len(seconds)))

@@ -1,0 +1,97 @@
+"""The epochs of a log as its lines come, in bounded memory."""
+
+from dataclasses import replace
+from statistics import median
+
+from orchestrator.record.run import Epoch, Run, Warmup
+
+MAX_STEPS = 2_000_000
+MAX_EPOCHS = 20_000
+
+
+class Timeline:
+    def __init__(self, max_steps: int = MAX_STEPS) -> None:
+        self.epochs: dict[int, Epoch] = {}
+        self.warmup_seconds: float | None = None
+        self.lines = 0
+        self._max_steps = max_steps
+        self._stride = 1
+        self._overflow: Epoch | None = None
+
+    @property
+    def full(self) -> bool:
+        return self._overflow is not None
+
+    def epoch(self, number: int) -> Epoch:
+        """Past the limit, a new number gets an epoch that is thrown away."""
+        if number in self.epochs:
+            return self.epochs[number]
+        if len(self.epochs) < MAX_EPOCHS:
+            return self.epochs.setdefault(number, Epoch(number, complete=False))
+        self._overflow = self._overflow or Epoch(number)
+        return self._overflow
+
+    def add_step(self, epoch: Epoch, step: int | None, seconds: float, wait_seconds: float | None = None) -> None:
+        if self._keeps_line(epoch):
+            epoch.step_seconds.append(seconds)
+            if step is not None:
+                epoch.step_numbers.append(step)
+            if wait_seconds is not None:
+                epoch.step_wait_seconds.append(wait_seconds)
+
+    def add_rate(self, epoch: Epoch, samples_per_second: float) -> None:
+        if self._keeps_line(epoch):
+            epoch.step_rates.append(samples_per_second)
+
+    def run(self, format_name: str) -> Run:
+        """A copy, which later lines leave alone."""
+        run = Run(id="log", format=format_name, epochs=[_copy(epoch) for epoch in self.epochs.values()])
+        if self.warmup_seconds is not None:
+            run.warmups.append(Warmup(self.warmup_seconds))
+        if self._stride > 1:
+            run.notes.append(f"The log has {self.lines:,} timed lines. One in {self._stride} was kept.")
+        if self.full:
+            run.notes.append(f"Only the log's first {MAX_EPOCHS:,} epochs were read.")
+        return run
+
+    def _keeps_line(self, epoch: Epoch) -> bool:
+        if epoch is self._overflow:
+            return False
+        self.lines += 1
+        if self.lines > self._max_steps * self._stride:
+            self._stride *= 2
+            for kept in self.epochs.values():
+                for column in (kept.step_seconds, kept.step_numbers, kept.step_wait_seconds, kept.step_rates):
+                    del column[1::2]
+        return self.lines % self._stride == 0
+
+
+def mark_passed_epochs(epochs: list[Epoch]) -> None:
+    """For logs that print every so many steps: an epoch is over if its next line would be past its end."""
+    for epoch in epochs:
+        recent = sorted(set(epoch.step_numbers[-64:]))[-2:]
+        interval = max(recent[-1] - recent[0], 1) if recent else 1
+        at_end = epoch.total_steps is not None and (epoch.last_step or 0) + interval >= epoch.total_steps
+        epoch.complete = epoch.complete or at_end or epoch is not epochs[-1]
+        if epoch.complete:
+            epoch.remaining_seconds = None
+
+
+def set_median_rate(run: Run) -> None:
+    """The run's samples per second, from those of its epochs."""
+    if rates := [epoch.metrics["samples_per_second"] for epoch in run.epochs if "samples_per_second" in epoch.metrics]:
+        run.metrics["samples_per_second"] = median(rates)
+
+
+def _copy(epoch: Epoch) -> Epoch:
+    steps = len(epoch.step_seconds)
+    return replace(
+        epoch,
+        step_seconds=epoch.step_seconds[:],
+        step_numbers=epoch.step_numbers[:] if len(epoch.step_numbers) == steps else [],
+        step_wait_seconds=epoch.step_wait_seconds[:] if len(epoch.step_wait_seconds) == steps else [],
+        step_rates=epoch.step_rates[:],
+        metrics=dict(epoch.metrics),
+        phases=dict(epoch.phases),
+        warnings={},
+    )
