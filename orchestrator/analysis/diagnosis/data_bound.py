@@ -1,0 +1,84 @@
+"""Steps wait for their input."""
+
+import numpy as np
+
+from orchestrator.analysis.commands import reproduce, setting_of, swept, workload_of
+from orchestrator.analysis.diagnosis.case import Case
+from orchestrator.analysis.diagnosis.steps import Steps
+from orchestrator.common.text import duration
+from orchestrator.record.run import Finding
+
+_GPU_SHARE, _CPU_SHARE = 0.2, 0.3
+_CPU_WAIT_SECONDS = 0.003  # below this, fetching a batch is the loop's own overhead
+_MINIMUM_STEPS = 3
+_WORKER_KEYS = {"imagenet": "workload.workers", "scaffold": "workload.dataloader_num_workers"}
+
+
+def find(case: Case) -> Finding | None:
+    measured = [(steps, wait) for steps in case.epochs if (wait := mean_wait_seconds(steps)) is not None]
+    count = sum(steps.count for steps, _ in measured)
+    if case.loader_only or count < _MINIMUM_STEPS or _one_rank_waits(case):
+        return None
+    waited = sum(wait * steps.count for steps, wait in measured)
+    total = sum(steps.total_seconds for steps, _ in measured)
+    recurring = waited - _longest_wait_seconds([steps for steps, _ in measured])
+    if recurring < (_CPU_SHARE if case.on_cpu else _GPU_SHARE) * (total - waited + recurring):
+        return None
+    starved = [wait >= max(_CPU_WAIT_SECONDS, _GPU_SHARE * steps.mean_seconds) for steps, wait in measured]
+    if case.on_cpu and (recurring / count < _CPU_WAIT_SECONDS or 2 * sum(starved) <= len(starved)):
+        return None
+    evidence = (
+        f"Steps wait for data {min(1, waited / total):.0%} of the time: "
+        f"{duration(waited / count)} of a mean {duration(total / count)}."
+    )
+    if case.is_log and case.step_seconds and total / count > 2 * case.step_seconds:
+        evidence += f" The median printed step, {duration(case.step_seconds)}, misses the stalls; the means hold them."
+    return Finding(
+        "data_bound",
+        evidence,
+        _next(case),
+        title="The input pipeline cannot keep up",
+        inferred=f"With data always ready, a step would take about {duration(max(0, total - waited) / count)}.",
+        unknown="Whether reading or decoding is the limit.",
+        advice="If the CPUs are idle or the disk is busy, copy the data to a local SSD. If cores are free, add loader "
+        "workers. If all are busy, ask for more cores or store smaller images.",
+        cost_seconds=waited,
+    )
+
+
+def mean_wait_seconds(steps: Steps) -> float | None:
+    """The steps that a log prints can miss every stall, so its running mean comes first."""
+    epoch = steps.epoch
+    if epoch.mean_wait_seconds is not None and epoch.mean_step_seconds:
+        return epoch.mean_wait_seconds
+    if steps.wait_seconds is not None:
+        return float(steps.wait_seconds.mean())
+    return None if epoch.data_wait_seconds is None else epoch.data_wait_seconds / steps.count
+
+
+def _longest_wait_seconds(epochs: list[Steps]) -> float:
+    """A single stall proves nothing. Running means are not moved by one."""
+    longest = [
+        float(steps.wait_seconds.max()) * steps.count / len(steps.seconds)
+        for steps in epochs
+        if steps.wait_seconds is not None and steps.epoch.mean_wait_seconds is None
+    ]
+    return max(longest, default=0.0)
+
+
+def _one_rank_waits(case: Case) -> bool:
+    if not case.explained_by("straggler"):
+        return False
+    ranks = [steps.epoch.ranks for steps in case.epochs if steps.epoch.ranks.data_wait_seconds]
+    usual = sum(np.quantile(times.data_wait_seconds, 0.5, method="lower") for times in ranks)
+    return bool(usual < _GPU_SHARE * case.timed_seconds)
+
+
+def _next(case: Case) -> str:
+    if case.is_log:
+        return "nproc; vmstat 5 6"
+    key = _WORKER_KEYS.get(workload_of(case.run) or "")
+    workers = setting_of(case.run, key) if key else None
+    if key is None or not isinstance(workers, int):
+        return reproduce(case.run, "profile=true")
+    return reproduce(case.run, swept(key, [workers, max(2, 2 * workers), max(4, 4 * workers)]))

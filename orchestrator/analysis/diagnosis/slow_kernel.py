@@ -1,0 +1,80 @@
+"""An operation runs far below the rate of those like it."""
+
+from statistics import median_high
+from typing import Any
+
+from orchestrator.analysis.commands import beside_preset, reproduce, setting_of, swept
+from orchestrator.analysis.diagnosis.case import Case
+from orchestrator.common.text import counted, duration, number
+from orchestrator.record.run import Finding
+
+Row = dict[str, Any]
+
+_BELOW_ITS_KIND, _BELOW_ALL = 8.0, 40.0
+_SHARE = 0.1
+_MINIMUM_SECONDS = 0.002  # shorter calls are mostly overhead
+_NEIGHBOURS = 2
+
+
+def find(case: Case) -> Finding | None:
+    rows = [row for row in case.run.tables.get("ops", []) if row.get("steady_seconds") and row.get("bytes")]
+    if len(rows) <= _NEIGHBOURS:
+        return None
+    total = sum(map(_step_seconds, rows))
+    slow = [
+        (row, factor)
+        for row, factor in zip(rows, _shortfalls(rows), strict=True)
+        if factor and row["steady_seconds"] >= _MINIMUM_SECONDS
+    ]
+    lost = sum(_step_seconds(row) * (1 - 1 / factor) for row, factor in slow)
+    if lost < _SHARE * total:
+        return None
+    row, factor = max(slow, key=lambda pair: _step_seconds(pair[0]))
+    rate = f"{number((row.get('flops') or 0) / row['steady_seconds'] / 1e12)} TFLOP/s, " if row.get("flops") else ""
+    more = f" Also slow: {counted(len(slow) - 1, 'other operation')}." if slow[1:] else ""
+    if case.on_rocm:
+        override = beside_preset(case.run, "miopen_nhwc", "miopen_tune")
+    else:
+        override = swept("precision", [setting_of(case.run, "precision") or "fp32", "fp32", "bf16"])
+    return Finding(
+        "slow_kernel",
+        f"{operation_text(row)} takes {duration(row['steady_seconds'])} ({rate}"
+        f"{number(row['bytes'] / row['steady_seconds'] / 1e9)} GB/s), {number(factor)} times below the rate of its "
+        f"neighbours and {_step_seconds(row) / total:.0%} of the step.{more}",
+        reproduce(case.run, override),
+        title="One operation is far slower than its neighbours",
+        inferred="The library has no tuned kernel for this shape, type and layout, and uses a fallback.",
+        unknown="Which kernel ran. The cost is for one step of the model.",
+        advice="Another precision, layout or shard size may reach a better kernel. The script shows it to the vendor.",
+        cost_seconds=lost,
+        script=row.get("script"),
+    )
+
+
+def operation_text(row: Row) -> str:
+    return " ".join(str(row[column]) for column in ("operator", "direction", "shape") if row.get(column))
+
+
+def _step_seconds(row: Row) -> float:
+    return row["steady_seconds"] * (row.get("calls") or 1)
+
+
+def _shortfalls(rows: list[Row]) -> list[float | None]:
+    """How many times below its neighbours each row runs; None where that is ordinary.
+
+    A row is rated by arithmetic or by memory traffic, whichever brings it nearer to the best in the table, so that
+    an operation is not blamed for having little to compute.
+    """
+    best_flops = max((row.get("flops") or 0) / row["steady_seconds"] for row in rows) or 1.0
+    best_bytes = max(row["bytes"] / row["steady_seconds"] for row in rows)
+    rates = [
+        max((row.get("flops") or 0) / best_flops, row["bytes"] / best_bytes) / row["steady_seconds"] for row in rows
+    ]
+    shortfalls: list[float | None] = []
+    for index, row in enumerate(rows):
+        others = [other for other in range(len(rows)) if other != index]
+        alike = [other for other in others if rows[other]["operator"] == row["operator"]]
+        neighbours, needed = (alike, _BELOW_ITS_KIND) if len(alike) >= _NEIGHBOURS else (others, _BELOW_ALL)
+        factor = median_high(rates[other] for other in neighbours) / rates[index]
+        shortfalls.append(factor if factor >= needed else None)
+    return shortfalls

@@ -1,0 +1,97 @@
+"""The warm-up took far longer than the steps in it need."""
+
+from orchestrator.analysis.commands import beside_preset, reproduce
+from orchestrator.analysis.diagnosis.case import Case
+from orchestrator.common.text import duration, number
+from orchestrator.record.run import Finding, Warmup
+from orchestrator.record.summary import summarize
+
+_CPU_SECONDS = 2.5
+_GPU_SECONDS = 30.0  # loading libraries and timing kernels takes a healthy GPU run many seconds
+_ALWAYS_SECONDS = 90.0
+_SHARE_OF_RUN = 0.25
+_STEPS_WORTH = 10
+_SEARCH_WARNINGS = ("ck-descriptor-check", "ck-workspace", "miopen-workspace", "miopen-tuning")
+
+
+def find(case: Case) -> Finding | None:
+    if not case.run.warmups or case.is_microbenchmark:
+        return None
+    warmup = case.run.warmups[0]
+    needed = _needed_seconds(case, warmup)
+    excess = warmup.seconds - needed
+    if excess < max(_CPU_SECONDS if case.on_cpu else _GPU_SECONDS, needed, _STEPS_WORTH * (case.step_seconds or 0)):
+        return None
+    if excess < min(_ALWAYS_SECONDS, _SHARE_OF_RUN * _run_seconds(case)):
+        return None
+    evidence = f"The warm-up took {duration(warmup.seconds)}"
+    if case.step_seconds:
+        evidence += f", as long as {number(warmup.seconds / case.step_seconds)} steps of {duration(case.step_seconds)}"
+    finding = _on_rocm(case) if case.on_rocm else _elsewhere(case)
+    finding.evidence, finding.cost_seconds = evidence + ".", excess
+    finding.title = "The warm-up is slow"
+    if not needed:
+        finding.unknown = (
+            "No step or epoch was timed, so nothing shows how much of this is ordinary work, or whether training is "
+            "slow too. Warm-up is paid once: if epochs are slow as well, that is a second fault, such as a slow "
+            "fallback kernel. `sweepbench run workload=ops` times a model's layers one by one."
+        )
+    return finding
+
+
+def _needed_seconds(case: Case, warmup: Warmup) -> float:
+    """What the warm-up's steps would take at the later pace. A log that lists none may warm up for a whole epoch."""
+    if warmup.step_seconds and case.step_seconds:
+        return len(warmup.step_seconds) * case.step_seconds
+    if case.step_seconds:
+        return case.step_seconds
+    return summarize(case.run).epoch_seconds or 0.0
+
+
+def _run_seconds(case: Case) -> float:
+    """With the rest of the epochs that a log shows only the start of."""
+    projected = sum(steps.mean_seconds * max(steps.count, steps.epoch.total_steps or 0) for steps in case.epochs)
+    return max(projected, sum(epoch.epoch_seconds or 0 for epoch in case.run.epochs))
+
+
+def _on_rocm(case: Case) -> Finding:
+    inferred = (
+        "Most likely MIOpen's kernel search. For each new convolution shape it compiles and times the candidates, "
+        "naive ones included, which can be hundreds of times slower than the best."
+    )
+    if case.seen(*_SEARCH_WARNINGS):
+        inferred += " The warnings about rejected candidates are signs of that search, not its cost."
+    if case.is_log:
+        command = "export MIOPEN_DEBUG_CONV_DIRECT=0"
+        advice = (
+            "Run the job again with this set: it keeps the direct solvers, the naive ones among them, out of the "
+            "search. If the warm-up stays long, try MIOPEN_FIND_MODE=FAST, which skips the search, and check that "
+            "steps get no slower. To pay only once, point MIOPEN_USER_DB_PATH and MIOPEN_CUSTOM_CACHE_DIR at folders "
+            "that outlive the job."
+        )
+    else:
+        command = reproduce(
+            case.run, beside_preset(case.run, "miopen_no_naive", "miopen_fast_find"), "kernel_cache=cold"
+        )
+        advice = "Compare step times too, since a shorter search can choose worse. kernel_cache=warm pays only once."
+    return Finding("slow_warmup", "", command, inferred=inferred, advice=advice)
+
+
+def _elsewhere(case: Case) -> Finding:
+    if case.is_log:
+        command = 'export TORCHINDUCTOR_CACHE_DIR="$HOME/.cache/inductor" CUDA_CACHE_MAXSIZE=4294967296'
+        advice = (
+            "Then run the job twice. If the second warm-up is short, it was compilation. If not, turn autotuning off "
+            "(torch.backends.cudnn.benchmark = False; on ROCm, MIOPEN_FIND_MODE=FAST) and time the first batch's load."
+        )
+    else:
+        command = reproduce(case.run, "kernel_cache=cold,warm", "repeats=2")
+        advice = "If the second warm trial starts quickly, kept kernels are the cure. If not, look at the first batch."
+    return Finding(
+        "slow_warmup",
+        "",
+        command,
+        inferred="One-off work: compiling kernels, autotuning, or filling the input pipeline.",
+        unknown="Which of these it was.",
+        advice=advice,
+    )

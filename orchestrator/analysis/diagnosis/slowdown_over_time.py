@@ -1,0 +1,139 @@
+"""Steps became slower and stayed so until the end."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from orchestrator.analysis.commands import beside_preset, reproduce
+from orchestrator.analysis.diagnosis.case import Case
+from orchestrator.analysis.diagnosis.steps import Floats, is_steady
+from orchestrator.analysis.diagnosis.throttling import clock_fall
+from orchestrator.common.text import duration
+from orchestrator.record.run import Finding
+
+# How much slower, for how many seconds. Noise on a shared CPU is large, but it passes.
+_GPU_LASTING = ((1.1, 30.0), (1.3, 5.0))
+_LOG_LASTING = ((1.15, 60.0), (1.3, 10.0))
+_CPU_LASTING = ((1.3, 60.0), (1.5, 8.0))
+_BRIEF_RATIO = 1.3
+_BRIEF_EXCESS_SECONDS = 0.004
+_EDGE_STEPS = 4
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    name: str
+    seconds: Floats
+    count: float  # of steps, or 1 for an epoch that was timed as a whole
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.seconds))
+
+    @property
+    def level(self) -> float:
+        """Noise only adds time, so the faster steps show the true pace."""
+        return float(np.quantile(self.seconds, 0.25))
+
+
+def find(case: Case) -> Finding | None:
+    unit, stretches = _stretches(case)
+    slow = _lasting(case, stretches) or _brief(case, stretches)
+    if not slow:
+        return None
+    first, last = stretches[0], slow[-1]
+    ratio = last.median / first.median
+    if case.explained_by("throttling") and clock_fall(case.run) - 1 >= (ratio - 1) / 2:
+        return None
+    command, inferred, advice = _reading(case)
+    return Finding(
+        "slowdown_over_time",
+        f"{unit} take {ratio:.2f} times as long in {last.name} as in {first.name}: "
+        f"{duration(last.median)} against {duration(first.median)}. They are slower from {slow[0].name} on.",
+        command,
+        title="The run slows down",
+        inferred=inferred,
+        unknown="" if case.run.telemetry else "Without clocks and temperatures, heat cannot be ruled out.",
+        advice=advice,
+        cost_seconds=sum(max(0, stretch.median - first.median) * stretch.count for stretch in slow),
+    )
+
+
+def _stretches(case: Case) -> tuple[str, list[_Stretch]]:
+    """Epochs, or the thirds of a single one."""
+    timed = [epoch for epoch in case.run.epochs if epoch.complete and epoch.epoch_seconds]
+    if case.is_log and len(timed) > 1 and all(len(epoch.step_seconds) < 3 for epoch in timed):
+        whole = [_Stretch(f"epoch {epoch.epoch}", np.array([epoch.epoch_seconds]), 1) for epoch in timed]
+        # The first epoch holds the warm-up, and times printed in whole seconds need several to be told apart.
+        whole = whole[1:] if whole[0].median > whole[1].median else whole
+        return "Epochs", whole if whole[-1].median - whole[0].median > 1 else []
+    own = case.explained_by("data_bound")
+    stretches = [
+        _Stretch(f"epoch {steps.epoch.epoch}", steps.own_seconds if own else steps.seconds, steps.count)
+        for steps in case.epochs
+    ]
+    if len(stretches) == 1 and len(stretches[0].seconds) >= 12:
+        (only,) = stretches
+        thirds = zip(("first", "second", "last"), np.array_split(only.seconds, 3), strict=True)
+        return "Steps", [_Stretch(f"the {name} third of {only.name}", part, only.count / 3) for name, part in thirds]
+    return "Steps", [stretch for stretch in stretches if not case.is_log or len(stretch.seconds) >= 3]
+
+
+def _slow_end(stretches: list[_Stretch], ratio: float) -> list[_Stretch]:
+    if len(stretches) < 2 or stretches[0].level <= 0:
+        return []
+    first, start = stretches[0], len(stretches)
+    while start > 1 and stretches[start - 1].level >= ratio * first.level:
+        start -= 1
+    return stretches[start:] if stretches[-1].median >= ratio * first.median else []
+
+
+def _lasting(case: Case, stretches: list[_Stretch]) -> list[_Stretch]:
+    for ratio, seconds in _LOG_LASTING if case.is_log else _CPU_LASTING if case.on_cpu else _GPU_LASTING:
+        slow = _slow_end(stretches, ratio)
+        values = sum(len(stretch.seconds) for stretch in slow)
+        # One long epoch may have held a validation or a checkpoint.
+        if values > 1 and sum(stretch.level * stretch.count for stretch in slow) >= seconds:
+            return slow
+        if values == 1 and len(stretches) == 2 and slow[0].level >= max(_BRIEF_RATIO * stretches[0].level, seconds):
+            return slow
+    return []
+
+
+def _brief(case: Case, stretches: list[_Stretch]) -> list[_Stretch]:
+    """Too short to outlast noise, but shaped as noise is not: even steps, and a change in time with the epochs."""
+    slow = [] if case.is_log else _slow_end(stretches, _BRIEF_RATIO)
+    if not slow or min(len(stretch.seconds) for stretch in stretches) < _EDGE_STEPS:
+        return []
+    if slow[-1].level - stretches[0].level < _BRIEF_EXCESS_SECONDS:
+        return []
+    if len(stretches) > 2 and all(later.level >= 1.12 * earlier.level for earlier, later in pairwise(stretches)):
+        return slow if is_steady(np.diff(slow[-1].seconds) + slow[-1].median) else []
+    before = stretches[-len(slow) - 1]
+    middle = (before.level + slow[0].level) / 2
+    at_boundary = before.seconds[-2:].min() < middle < slow[0].seconds[:_EDGE_STEPS].min()
+    return slow if at_boundary and 2 * sum(is_steady(stretch.seconds) for stretch in slow) >= len(slow) else []
+
+
+def _reading(case: Case) -> tuple[str, str, str]:
+    """The next command, the likely reason, and advice."""
+    if case.seen("kfd-oversubscribed"):
+        return (
+            "export GPU_MAX_HW_QUEUES=2"
+            if case.is_log
+            else reproduce(case.run, beside_preset(case.run, "hardware_queues")),
+            "The driver reports more queues or processes than the GPU has slots for, so they take turns.",
+            "Run two epochs with fewer queues, one process per GPU, and nothing else on the GPUs.",
+        )
+    if case.on_rocm:
+        watch = "rocm-smi --showtemp --showclocks --showpower --showpids"
+    else:
+        watch = "nvidia-smi -q -d PERFORMANCE,TEMPERATURE,PIDS || rocm-smi --showtemp --showclocks --showpids"
+    return (
+        watch if case.is_log else reproduce(case.run, "repeats=3"),
+        "Something builds up: heat, memory, state that is kept between steps, or another user of the device.",
+        "Run this while the job is slow. A low clock means heat or power; a second process means sharing."
+        if case.is_log
+        else "If every fresh process slows at the same epoch, the cause is in the program; if not, in the machine.",
+    )

@@ -1,0 +1,106 @@
+"""Steps stall again and again, for another reason than their data."""
+
+from collections import Counter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.analysis.commands import reproduce
+from orchestrator.analysis.diagnosis.case import Case
+from orchestrator.analysis.diagnosis.data_bound import mean_wait_seconds
+from orchestrator.analysis.diagnosis.steps import Floats, Steps
+from orchestrator.common.text import duration
+from orchestrator.record.run import Finding
+
+Indices = NDArray[np.intp]
+
+_SHARE = 0.1
+_PERIODIC = ((4.0, 3), (1.8, 5))  # times the usual step, and how many such stalls make a rhythm
+_PERIODIC_EXCESS_SECONDS = 0.02
+_SCATTERED_RATIO, _SCATTERED_STALLS, _SCATTERED_SHARE = 2.0, 6, 0.2
+_CPU_SCATTERED_RATIO, _CPU_SCATTERED_EXCESS_SECONDS = 5.0, 0.1
+_MINIMUM_STEPS = 12
+
+
+def find(case: Case) -> Finding | None:
+    if case.loader_only or sum(len(steps.seconds) for steps in case.epochs) < _MINIMUM_STEPS:
+        return None
+    seconds = np.concatenate([steps.own_seconds for steps in case.epochs])
+    usual = np.concatenate([np.full(len(steps.seconds), np.median(steps.own_seconds)) for steps in case.epochs])
+    total = sum(float(steps.seconds.sum()) for steps in case.epochs)
+    stalls, period = _periodic(case, seconds, usual)
+    if period is None:
+        stalls = _scattered(case, seconds, usual)
+    share = float((seconds - usual)[stalls].sum()) / total
+    if share >= (_SHARE if period else _SCATTERED_SHARE):
+        evidence = (
+            f"{len(stalls):,} of {len(seconds):,} steps stall{f', one in every {period}' if period else ''}: they take "
+            f"{duration(float(np.median(seconds[stalls])))} against {duration(float(np.median(usual)))}, "
+            f"which is {share:.0%} of the time."
+        )
+    elif share := _unprinted_share(case.epochs):
+        evidence = f"The running means show {share:.0%} of the time going to stalls between the printed steps."
+    else:
+        return None
+    return Finding(
+        "step_jitter",
+        evidence,
+        "vmstat 1 60" if case.is_log else reproduce(case.run, "repeats=3"),
+        title="Steps stall",
+        inferred="Work on a schedule: logging, checkpoints, evaluation or garbage collection."
+        if period
+        else "Recompilation for new shapes, garbage collection, swapping, or other processes.",
+        unknown="What runs during a stall."
+        if all(steps.wait_seconds is not None for steps in case.epochs)
+        else "Data wait is not recorded, so the loader may be the cause.",
+        advice="Run this beside the job: stalls that come with swapping or disk writes are the machine's."
+        if case.is_log
+        else "Stalls at the same steps of every repeat are the program's; others are the machine's.",
+        cost_seconds=share * case.timed_seconds,
+    )
+
+
+def _stalls(seconds: Floats, usual: Floats, ratio: float, excess_seconds: float) -> Indices:
+    """Slow steps between quicker ones. A run of slow steps is a busy machine or a change of pace."""
+    beside = np.pad(seconds, 1)
+    pace = np.maximum(usual, np.minimum(np.maximum(beside[:-2], beside[2:]), 3 * usual))
+    return np.flatnonzero((seconds >= ratio * usual) & (seconds >= 1.5 * pace) & (seconds - usual >= excess_seconds))
+
+
+def _periodic(case: Case, seconds: Floats, usual: Floats) -> tuple[Indices, int | None]:
+    if any(steps.sampled for steps in case.epochs):
+        return np.array([], dtype=np.intp), None
+    starts = np.cumsum([0, *(len(steps.seconds) for steps in case.epochs)])
+    for ratio, needed in _PERIODIC:
+        stalls = _stalls(seconds, usual, ratio, _PERIODIC_EXCESS_SECONDS)
+        gaps = Counter(np.diff(stalls).tolist())
+        # An epoch's first step is often slow, which is no stall.
+        if len(stalls) < needed or np.isin(stalls, starts).all():
+            continue
+        period = max(gaps, key=gaps.__getitem__)
+        on_time = sum(count for gap, count in gaps.items() if abs(gap - period) <= period // 8)
+        # A count that restarts with each epoch breaks the rhythm there.
+        slots = max(len(seconds) / period - len(case.epochs), needed - 1)
+        if period > 1 and on_time >= max(needed - 1, 0.6 * slots):
+            return stalls, period
+    return np.array([], dtype=np.intp), None
+
+
+def _scattered(case: Case, seconds: Floats, usual: Floats) -> Indices:
+    if case.on_cpu:
+        stalls = _stalls(seconds, usual, _CPU_SCATTERED_RATIO, _CPU_SCATTERED_EXCESS_SECONDS)
+    else:
+        stalls = _stalls(seconds, usual, _SCATTERED_RATIO, _PERIODIC_EXCESS_SECONDS)
+    throughout = len(set((3 * stalls // len(seconds)).tolist())) == 3
+    return stalls if throughout and len(stalls) >= _SCATTERED_STALLS else stalls[:0]
+
+
+def _unprinted_share(epochs: list[Steps]) -> float:
+    """Time in a log's running means that neither its printed steps nor the loader account for."""
+    shares = [
+        (steps.mean_seconds - wait - float(np.quantile(steps.own_seconds, 0.9))) / steps.mean_seconds
+        for steps in epochs
+        if steps.epoch.mean_step_seconds and len(steps.seconds) >= _MINIMUM_STEPS
+        if (wait := mean_wait_seconds(steps)) is not None
+    ]
+    return min(shares) if shares and min(shares) >= 1.5 * _SCATTERED_SHARE else 0.0
