@@ -26,6 +26,7 @@ class ImagenetSettings(WorkloadSettings):
     max_steps: int | None = setting(
         None, f"Steps per epoch. Default: all of a folder, else {DEFAULT_STEPS}.", minimum=1
     )
+    warmup_batches: int = setting(5, "Untimed steps before the first epoch.", minimum=1)
     data: str = setting(SYNTHETIC, "synthetic (on the device), generated (JPEG files), or an ImageFolder's path.")
     generated_images: int = setting(1024, "How many JPEG files data=generated makes.", minimum=1)
     workers: int = setting(4, "Loader processes per rank. 0: the rank decodes for itself.", minimum=0)

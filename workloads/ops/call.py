@@ -47,13 +47,12 @@ class Call:
     window: Callable[[Corner], Window]
     keywords: dict[str, Any] = field(default_factory=dict)
     flops: int | None = None  # forward, two per multiply-add. None: memory traffic is what counts
-    has_backward: bool = True  # False where backward only passes the gradient on, and runs no kernel
+    passes_gradient_on: bool = False  # backward runs no kernel
     is_spatial: bool = False  # channels-last applies
 
     @property
-    def directions(self) -> list[str]:
-        learns = self.has_backward and any(operand.learns for operand in self.operands)
-        return ["forward", "backward"] if learns else ["forward"]
+    def has_gradient_kernel(self) -> bool:
+        return not self.passes_gradient_on and any(operand.learns for operand in self.operands)
 
     @property
     def elements(self) -> int:

@@ -225,7 +225,7 @@ def _reduction(operation: Operation, options: Options) -> Call:
         tuple(1 if axis in axes else size for axis, size in enumerate(operation.input)),
         window,
         {"dim": axes, "keepdim": True},
-        has_backward=operation.operator != "sum",
+        passes_gradient_on=operation.operator == "sum",
     )
 
 
@@ -245,8 +245,8 @@ def _arithmetic(operation: Operation, options: Options) -> Call:
     if len(other) != len(shape) or any(size not in (1, full) for size, full in zip(other, shape, strict=True)):
         raise operation.error("each axis of other must be 1 or as long as the input's")
     operands = [Operand("input", shape), Operand("other", other)]
-    has_backward = operation.operator == "mul" or other != shape
-    return Call(operation.operator, operands, shape, _leading(len(shape), operands=2), has_backward=has_backward)
+    passes_on = operation.operator == "add" and other == shape
+    return Call(operation.operator, operands, shape, _leading(len(shape), operands=2), passes_gradient_on=passes_on)
 
 
 # By name: what builds the call, and the fewest and the most axes of its input.

@@ -1,0 +1,100 @@
+"""Lists an ImageFolder: one folder per class, optionally under `train` and `val`."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workloads.config.errors import SettingError
+
+EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+_FINGERPRINTED_FILES = 64
+
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Arrays, because each loader process would otherwise copy a million strings by counting their references."""
+
+    root: Path
+    classes: list[str]
+    names: NDArray[np.bytes_]  # below the root
+    labels: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def name(self, index: int) -> str:
+        return os.fsdecode(bytes(self.names[index]))
+
+    def digest_of_names(self) -> bytes:
+        return hashlib.sha256(self.names.tobytes()).digest()
+
+    def fingerprint(self) -> str:
+        """Of all names and the content of a spread of files. It is the same wherever the folder lies."""
+        digest = hashlib.sha256(self.digest_of_names())
+        for index in range(0, len(self), -(-len(self) // _FINGERPRINTED_FILES)):
+            with suppress(OSError):  # the loader will name it
+                digest.update((self.root / self.name(index)).read_bytes())
+        return digest.hexdigest()[:16]
+
+
+def list_splits(root: Path, progress: Progress) -> tuple[Listing, Listing | None]:
+    """The training images, and the validation images if there are any."""
+    try:
+        has_splits = (root / "train").is_dir() and bool(_class_folders(root / "train"))
+        train = _list(root / "train" if has_splits else root, None, progress)
+        validation = _list(root / "val", train.classes, progress) if has_splits and (root / "val").is_dir() else None
+    except OSError as error:
+        raise SettingError(
+            f"workload.data: cannot read {error.filename}: {error.strerror}. "
+            "Give synthetic, generated, or a folder that every node has."
+        ) from None
+    if not train:
+        raise SettingError(f"workload.data: no images in {train.root}. They belong in a folder per class: cat/1.jpg.")
+    return train, validation or None
+
+
+def _list(root: Path, classes: list[str] | None, progress: Progress) -> Listing:
+    folders = _class_folders(root)
+    classes = classes or folders
+    label_of = {name: label for label, name in enumerate(classes)}
+    names: list[bytes] = []
+    labels: list[int] = []
+    for done, folder in enumerate(folders):
+        if folder not in label_of:
+            raise SettingError(
+                f"workload.data: {root / folder} is a class that train lacks. Add it there, or remove it."
+            )
+        progress("listing images", done, len(folders))
+        found = sorted(os.fsencode(name) for name in _images(root, folder, frozenset()))
+        names += found
+        labels += [label_of[folder]] * len(found)
+    return Listing(root, classes, np.array(names, dtype=np.bytes_), np.array(labels, dtype=np.int64))
+
+
+def _visible(folder: Path) -> list[os.DirEntry[str]]:
+    """Without what notebooks and macOS leave behind, such as .ipynb_checkpoints and ._1.jpg."""
+    with os.scandir(folder) as entries:
+        return [entry for entry in entries if not entry.name.startswith(".") and entry.name != "__MACOSX"]
+
+
+def _class_folders(root: Path) -> list[str]:
+    return sorted(entry.name for entry in _visible(root) if entry.is_dir())
+
+
+def _images(root: Path, folder: str, above: frozenset[Path]) -> Iterator[str]:
+    real = (root / folder).resolve()
+    if real in above:  # a link to one of its own parents
+        return
+    for entry in _visible(real):
+        if entry.name.lower().endswith(EXTENSIONS):
+            yield f"{folder}/{entry.name}"
+        elif entry.is_dir():
+            yield from _images(root, f"{folder}/{entry.name}", above | {real})

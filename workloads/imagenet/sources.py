@@ -1,0 +1,119 @@
+"""The data of a trial, behind one interface for synthetic batches and for files."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+import torch.distributed as dist
+
+from workloads.bench import Bench
+from workloads.config.errors import SettingError, Unsupported
+from workloads.imagenet.decode import Order
+from workloads.imagenet.feed import Damage, Fed, FileFeed
+from workloads.imagenet.folder import Listing, list_splits
+from workloads.imagenet.generate import generated_folder
+from workloads.imagenet.settings import DEFAULT_STEPS, ImagenetSettings
+from workloads.imagenet.step import random_batch
+
+_NAMED_IN_NOTE = 5
+_NAMED_IN_TABLE = 10_000
+
+
+class Source(Protocol):
+    steps: int  # per epoch, the same on every rank
+    validation: Iterable[Fed] | None
+
+    def batches(self, epoch: int, steps: int) -> Iterable[Fed]: ...
+
+    def report_epoch(self) -> None:
+        """Every rank must call it."""
+
+
+class SyntheticSource:
+    def __init__(self, bench: Bench, settings: ImagenetSettings, batch_size: int) -> None:
+        self.steps = settings.max_steps or DEFAULT_STEPS
+        self.validation: Iterable[Fed] | None = None
+        self._batch = Fed(*random_batch(settings, batch_size, bench.device, bench.seed + bench.rank), batch_size)
+
+    def batches(self, epoch: int, steps: int) -> Iterable[Fed]:
+        return [self._batch] * steps
+
+    def report_epoch(self) -> None:
+        pass
+
+
+class FileSource:
+    def __init__(
+        self, bench: Bench, settings: ImagenetSettings, batch_size: int, train: Listing, held_out: Listing | None
+    ) -> None:
+        self._bench = bench
+        self._damage = Damage()
+        self._named = 0
+        per_step = batch_size * bench.world_size
+        self.steps = _steps_per_epoch(settings, len(train), per_step)
+        order = Order(len(train), batch_size, self.steps, bench.rank, bench.world_size, bench.seed)
+        self._feed = FileFeed(bench, settings, train, order, self._damage, augment=settings.mode != "inference")
+        self.validation: Iterable[Fed] | None = None
+        if held_out and settings.mode == "train":
+            steps = -(-len(held_out) // per_step)
+            steps = min(steps, settings.max_steps or steps)
+            order = Order(len(held_out), batch_size, steps, bench.rank, bench.world_size, bench.seed, repeats=False)
+            self.validation = FileFeed(bench, settings, held_out, order, self._damage, augment=False)
+
+    def batches(self, epoch: int, steps: int) -> Iterable[Fed]:
+        self._feed.order.epoch, self._feed.order.steps = epoch, steps
+        self._damage.reads = 0
+        return self._feed
+
+    def report_epoch(self) -> None:
+        damages: list[Damage] = _from_all_ranks(self._bench, self._damage)
+        self._bench.log(corrupt_images=sum(damage.reads for damage in damages))
+        reasons = {name: reason for damage in damages for name, reason in damage.reasons.items()}
+        if self._bench.rank or len(reasons) == self._named:
+            return
+        names = sorted(reasons)
+        self._bench.fact(corrupt_files=len(names))
+        self._bench.table(
+            "corrupt_images", ({"file": name, "reason": reasons[name]} for name in names[:_NAMED_IN_TABLE])
+        )
+        if not self._named:
+            some = ", ".join(map(repr, names[:_NAMED_IN_NOTE]))
+            self._bench.note(f"Corrupt images count towards no figure. The corrupt_images table names them: {some}.")
+        self._named = len(names)
+
+
+def find_images(bench: Bench, settings: ImagenetSettings) -> tuple[Listing, Listing | None]:
+    """The training and the validation images, which must be the same on every node."""
+    root = settings.folder
+    if root is None:
+        if bench.local_rank == 0:
+            generated_folder(bench.cache_dir, settings.generated_images, bench.progress)
+        if bench.world_size > 1:
+            dist.barrier()
+        root = generated_folder(bench.cache_dir, settings.generated_images, bench.progress)
+    train, held_out = list_splits(root, bench.progress)
+    # Only names are compared: a file that is damaged on one node is a corrupt image, not another data set.
+    contents = _from_all_ranks(bench, [(len(split), split.digest_of_names()) for split in (train, held_out) if split])
+    for rank, content in enumerate(contents):
+        if content != contents[0]:
+            raise SettingError(
+                f"workload.data: {root} holds other files on rank {rank}'s node ({sum(n for n, _ in content)}) than "
+                f"on rank 0's ({sum(n for n, _ in contents[0])}). Give every node the same copy."
+            )
+    if bench.rank == 0:
+        bench.fact(dataset_fingerprint=train.fingerprint(), dataset_images=len(train))
+    return train, held_out
+
+
+def _steps_per_epoch(settings: ImagenetSettings, images: int, per_step: int) -> int:
+    if settings.folder is None:
+        return settings.max_steps or DEFAULT_STEPS
+    if images < per_step:
+        raise Unsupported(f"a step takes {per_step} images over all ranks, and {settings.data} has {images}")
+    return min(images // per_step, settings.max_steps or images)
+
+
+def _from_all_ranks(bench: Bench, own: object) -> list[Any]:
+    values = [own] * bench.world_size
+    if bench.world_size > 1:
+        dist.all_gather_object(values, own)
+    return values
