@@ -1,0 +1,131 @@
+"""Time spent in communication inside a step, whether the workload marks it or not.
+
+A collective makes every rank's step equally long. Only with the waiting taken out does the slow rank stand out.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from workloads.bench.clock import Mark
+from workloads.bench.recorder import Recorder
+from workloads.bench.timeline import Span, Step
+
+# Torch's releases name them differently: allgather, _allgather_base, all_gather_single, ...
+_COLLECTIVE_WORDS = ("reduce", "gather", "scatter", "broadcast", "alltoall", "all_to_all", "barrier")
+
+
+class Stopwatch:
+    """Times the outermost of nested stretches of communication."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._step: Step | None = None  # the one in which a stretch is open
+        self._name = ""
+        self._start: Mark = None
+
+    def start(self, name: str) -> bool:
+        """Whether a stretch began, which the caller must then stop."""
+        step, clock = self._recorder.step, self._recorder.clock
+        # On another stream, communication overlaps the step instead of holding it up.
+        if step is None or step is self._step or clock.stream() != step.stream:
+            return False
+        self._step, self._name, self._start = step, name, clock.mark()
+        return True
+
+    def stop(self) -> None:
+        if step := self._step:
+            step.communication.append(Span(self._name, self._start, self._recorder.clock.mark()))
+            self._step = None
+
+
+class Stretch:
+    """The context manager behind `bench.communication`."""
+
+    def __init__(self, stopwatch: Stopwatch, name: str) -> None:
+        self._stopwatch = stopwatch
+        self._name = name
+        self._started: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._started.append(not torch.compiler.is_compiling() and self._stopwatch.start(self._name))
+
+    def __exit__(self, *error: object) -> None:
+        if self._started.pop():
+            self._stopwatch.stop()
+
+
+@contextmanager
+def watch_torch(stopwatch: Stopwatch) -> Iterator[None]:
+    """Time torch's own communication.
+
+    The methods under torch.distributed's functions are wrapped, not the functions. So it does not matter how a workload
+    imported those, and torch.compile, which knows them by identity, still does.
+    """
+    methods: list[tuple[type, str, str]] = [
+        (dist.Work, "wait", "collectives"),
+        (DistributedDataParallel, "_sync_buffers", "buffer_broadcast"),
+    ]
+    for name, member in vars(dist.ProcessGroup).items():
+        if callable(member) and any(word in name for word in _COLLECTIVE_WORDS):
+            methods.append((dist.ProcessGroup, name, "collectives"))
+    with ExitStack() as originals:
+        for owner, name, kind in methods:
+            originals.callback(setattr, owner, name, vars(owner)[name])
+            setattr(owner, name, _timed(getattr(owner, name), kind, stopwatch))
+        construct = DistributedDataParallel.__init__
+        originals.callback(setattr, DistributedDataParallel, "__init__", construct)
+        DistributedDataParallel.__init__ = _watching_gradients(construct, stopwatch)  # type: ignore[method-assign]
+        yield
+
+
+def _timed(method: Callable[..., Any], kind: str, stopwatch: Stopwatch) -> Callable[..., Any]:
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        if not stopwatch.start(kind):
+            return method(*args, **kwargs)
+        try:
+            return method(*args, **kwargs)
+        finally:
+            stopwatch.stop()
+
+    return torch.compiler.disable(timed)
+
+
+def _watching_gradients(construct: Callable[..., None], stopwatch: Stopwatch) -> Callable[..., None]:
+    @functools.wraps(construct)
+    def construct_and_watch(model: DistributedDataParallel, *args: Any, **kwargs: Any) -> None:
+        construct(model, *args, **kwargs)
+        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        if not (model.find_unused_parameters or model.static_graph):
+            parameters = parameters[:1] + parameters[-1:]  # all get a gradient, so these will do
+        hook = _GradientWait(stopwatch).on_gradient
+        for parameter in parameters:
+            # The node lives as long as DistributedDataParallel holds it, and leaves no trace on the parameter.
+            torch.autograd.graph.get_gradient_edge(parameter).node.register_prehook(hook)
+
+    return construct_and_watch
+
+
+class _GradientWait:
+    """Brackets the callback in which DistributedDataParallel waits for its reductions at the end of backward.
+
+    It queues that callback after the last gradient, so ours comes first, and what ours queues comes last.
+    """
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self._stopwatch = stopwatch
+        self._backward_id = -1
+
+    def on_gradient(self, gradients: object) -> None:
+        if not torch.compiler.is_compiling() and self._backward_id != torch._C._current_graph_task_id():
+            self._backward_id = torch._C._current_graph_task_id()
+            torch.autograd.Variable._execution_engine.queue_callback(self._before_wait)
+
+    def _before_wait(self) -> None:
+        if self._stopwatch.start("gradient_reduction"):
+            torch.autograd.Variable._execution_engine.queue_callback(self._stopwatch.stop)

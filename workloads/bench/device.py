@@ -1,0 +1,148 @@
+"""Everything that differs between CUDA, ROCm and the CPU."""
+
+import os
+import resource
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from workloads.config.errors import SettingError, Unsupported
+from workloads.config.settings import Precision
+
+AUTOCAST_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_ROCM_TF32_ARCHITECTURES = ("gfx942", "gfx950")
+_ROCM_TF32_TORCH = "2.7"  # earlier builds accept the switch and ignore it
+_AMPERE = 8
+
+
+def is_rocm() -> bool:
+    return torch.version.hip is not None
+
+
+def vendor(on_gpu: bool) -> str:
+    if not on_gpu:
+        return "cpu"
+    return "rocm" if is_rocm() else "cuda"
+
+
+def runtime_version() -> str | None:
+    return torch.version.hip or torch.version.cuda
+
+
+def collectives_version(on_gpu: bool) -> str:
+    if not on_gpu:
+        return "gloo"
+    return f"{'RCCL' if is_rocm() else 'NCCL'} {'.'.join(map(str, torch.cuda.nccl.version()))}"
+
+
+def select_device(on_gpu: bool, local_rank: int) -> torch.device:
+    """Make this rank's device the current one."""
+    if not on_gpu:
+        return torch.device("cpu")
+    count = torch.cuda.device_count()
+    if local_rank >= count:
+        raise SettingError(
+            f"Local rank {local_rank} needs a GPU of its own, but torch {torch.__version__} sees {count}. "
+            "Start fewer ranks on a node, or set gpus=0 to run on the CPU."
+        )
+    torch.cuda.set_device(local_rank)
+    return torch.device("cuda", local_rank)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def supported_precisions(device: torch.device) -> list[str]:
+    """What the device computes natively. The CPU has no TF32."""
+    tf32, bf16 = False, True
+    if device.type == "cuda":
+        properties = torch.cuda.get_device_properties(device)
+        if is_rocm():
+            architecture = properties.gcnArchName.partition(":")[0]
+            tf32 = architecture in _ROCM_TF32_ARCHITECTURES and torch.__version__ >= _ROCM_TF32_TORCH
+        else:
+            tf32 = bf16 = properties.major >= _AMPERE
+    return [name for name, has in {"fp32": True, "tf32": tf32, "bf16": bf16, "fp16": True}.items() if has]
+
+
+def apply_precision(precision: Precision, device: torch.device) -> dict[str, Any]:
+    """Set the TF32 switches and return what will run. Only `tf32` turns them on."""
+    supported = supported_precisions(device)
+    if precision not in supported:
+        model = describe_device(device)["model"] or "this CPU"
+        raise Unsupported(f"precision={precision} cannot run on {model}, which has {', '.join(supported)}.")
+    tf32 = precision == "tf32"
+    if tf32 and is_rocm():
+        os.environ.setdefault("HIPBLASLT_ALLOW_TF32", "1")
+    switches = _switch_tf32(tf32)
+    vetoed = tf32 and not is_rocm() and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
+    if device.type == "cuda" and (vetoed or set(switches.values()) != {tf32}):
+        raise Unsupported(
+            f"precision={precision} needs TF32 {'on' if tf32 else 'off'}, and the environment prevents that. Unset "
+            "NVIDIA_TF32_OVERRIDE, TORCH_ALLOW_TF32_CUBLAS_OVERRIDE and HIPBLASLT_ALLOW_TF32."
+        )
+    autocast = AUTOCAST_TYPES.get(precision)
+    return {"autocast": str(autocast).removeprefix("torch.") if autocast else None, **switches}
+
+
+def _switch_tf32(on: bool) -> dict[str, bool]:
+    """Set both of torch's interfaces alike: it raises when a workload reads one that disagrees with the other."""
+    matmul: Any = torch.backends.cuda.matmul
+    cudnn: Any = torch.backends.cudnn
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # some releases call the older interface deprecated
+        matmul.allow_tf32 = cudnn.allow_tf32 = on
+        if hasattr(cudnn, "conv"):
+            for switch in (matmul, cudnn.conv, cudnn.rnn):
+                switch.fp32_precision = "tf32" if on else "ieee"
+        return {"tf32_matmul": matmul.allow_tf32, "tf32_convolution": cudnn.allow_tf32}
+
+
+def peak_memory_bytes(device: torch.device) -> int:
+    """The process's peak so far: tensors on a GPU, resident memory on the CPU."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    # On Linux, getrusage would also count the peak of whichever program started this one.
+    if peak := _proc_value("/proc/self/status", "VmHWM"):
+        return int(peak.split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def describe_device(device: torch.device) -> dict[str, Any]:
+    if device.type != "cuda":
+        model = _proc_value("/proc/cpuinfo", "model name")
+        return {"model": model, "pci_address": None, "uuid": None, "memory_bytes": None}
+    properties = torch.cuda.get_device_properties(device)
+    place = [getattr(properties, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
+    uuid = getattr(properties, "uuid", None)
+    return {
+        "model": properties.name,
+        "pci_address": None if None in place else "{:04x}:{:02x}:{:02x}.0".format(*place),
+        "uuid": None if uuid is None else str(uuid),
+        "memory_bytes": properties.total_memory,
+    }
+
+
+def describe_devices() -> dict[str, Any]:
+    """What torch sees of this node. It starts the GPU runtime, so never call it in a process that will fork ranks."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    devices = [torch.device("cuda", index) for index in range(count)]
+    return {
+        "vendor": vendor(count > 0),
+        "runtime": runtime_version() if count else None,
+        "torch": str(torch.__version__),
+        "devices": [{**describe_device(device), "precisions": supported_precisions(device)} for device in devices],
+    }
+
+
+def _proc_value(path: str, key: str) -> str | None:
+    try:
+        with Path(path).open(errors="replace") as lines:
+            return next((line.partition(":")[2].strip() for line in lines if line.startswith(key)), None)
+    except OSError:
+        return None

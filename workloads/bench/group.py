@@ -1,0 +1,99 @@
+"""Joining and leaving the process group that torchrun's variables describe."""
+
+import ipaddress
+import os
+import socket
+import time
+from collections.abc import Callable
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+_GOODBYE_SECONDS = 5.0
+
+
+def join(device: torch.device, timeout_seconds: float) -> dist.Store:
+    """Join over NCCL or RCCL on a GPU, else over gloo. Without the variables, the group is this process alone."""
+    rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    timeout = timedelta(seconds=timeout_seconds)
+    store = dist.HashStore() if world_size == 1 else _shared_store(rank, timeout)
+    on_gpu = device.type == "cuda"
+    dist.init_process_group(
+        "nccl" if on_gpu else "gloo",
+        store=store,
+        rank=rank,
+        world_size=world_size,
+        timeout=timeout,
+        device_id=device if on_gpu else None,
+    )
+    return store
+
+
+def leave(store: dist.Store, rank: int, world_size: int, timeout_seconds: float) -> None:
+    """Close the group without cutting off a peer that is a moment behind.
+
+    A barrier would do that too, but would pair up with the collective of a peer that expects more of this rank.
+    """
+    store.add("sweepbench/finished", 1)
+    poll(lambda: store.add("sweepbench/finished", 0) >= world_size, _GOODBYE_SECONDS)
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    store.add("sweepbench/left", 1)
+    if rank == 0:  # the store ends with this process
+        poll(lambda: store.add("sweepbench/left", 0) >= world_size, timeout_seconds)
+
+
+def collectives_entered() -> int | None:
+    """Over all of this rank's groups. It may be called while another thread is blocked in one."""
+    groups = list(dist.distributed_c10d._world.pg_map)
+    try:
+        return sum(group._get_sequence_number_for_group() for group in groups)  # type: ignore[attr-defined]
+    except RuntimeError:  # a backend that does not count
+        return None
+
+
+def _shared_store(rank: int, timeout: timedelta) -> dist.Store:
+    host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        return dist.PrefixStore(f"attempt-{attempt}", dist.TCPStore(host, port, timeout=timeout))
+    if rank == 0:
+        listener = _loopback_listener(host, port)
+        return dist.TCPStore(
+            host, port, is_master=True, timeout=timeout, wait_for_workers=False, master_listen_fd=listener
+        )
+    # Torch's own client sleeps for about a second if it comes too early.
+    if not poll(lambda: _accepts(host, port), timeout.total_seconds()):
+        raise TimeoutError(f"Rank 0 did not open {host}:{port} within {timeout.total_seconds():g} s.")
+    return dist.TCPStore(host, port, timeout=timeout)
+
+
+def _loopback_listener(host: str, port: int) -> int | None:
+    """Torch would listen on every interface, even for ranks that all live on this machine."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return None
+    if not address.is_loopback:
+        return None
+    family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
+    return socket.create_server((host, port), family=family).detach()
+
+
+def _accepts(host: str, port: int) -> bool:
+    try:
+        with socket.create_connection((host, port), timeout=5):
+            return True
+    except OSError:
+        return False
+
+
+def poll(condition: Callable[[], bool], limit_seconds: float) -> bool:
+    start = time.monotonic()
+    while not condition():
+        waited = time.monotonic() - start
+        if waited > limit_seconds:
+            return False
+        time.sleep(min(0.5, 0.001 + waited / 10))
+    return True

@@ -1,0 +1,65 @@
+"""The messages of one rank, in order with what it prints."""
+
+import contextlib
+import ctypes
+import functools
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Message = dict[str, Any]
+Send = Callable[[Message], None]
+
+_PROGRESS_INTERVAL_SECONDS = 1.0
+
+
+class Reporter:
+    def __init__(self, send: Send, steps_file: Path) -> None:
+        self._send = send
+        self._steps_file = steps_file
+        self._place: tuple[str, int | None] = ("setup", None)
+        self.next_progress_time = 0.0  # on time.monotonic
+
+    def enter(self, phase: str, epoch: int | None) -> None:
+        """Say where the lines printed from now on belong."""
+        if (phase, epoch) != self._place:
+            self._place = (phase, epoch)
+            self.progress()
+
+    def progress(self, step: int | None = None, total: int | None = None, label: str | None = None) -> None:
+        phase, epoch = self._place
+        flush_output()
+        self._send({"type": "progress", "phase": phase, "epoch": epoch, "step": step, "total": total, "label": label})
+        self.next_progress_time = time.monotonic() + _PROGRESS_INTERVAL_SECONDS
+
+    def timings(self, message: Message) -> None:
+        """Send a warm-up or an epoch, and keep this rank's own copy: the record holds only the slowest rank's steps."""
+        flush_output()
+        self._send(message)
+        try:
+            with self._steps_file.open("a") as file:
+                file.write(json.dumps({"version": 1, **message}, separators=(",", ":")) + "\n")
+        except OSError as error:
+            self.result(notes=[f"{self._steps_file.name} is incomplete: {error.strerror}."])
+
+    def warmup(self, seconds: float, step_seconds: list[float]) -> None:
+        self.timings({"type": "warmup", "seconds": seconds, "step_seconds": step_seconds})
+
+    def result(self, **parts: Any) -> None:
+        self._send({"type": "result", **parts})
+
+
+def flush_output() -> None:
+    """Empty Python's and C's buffers."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # the workload may have replaced or closed it
+            stream.flush()
+    _c_library().fflush(None)
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -1,0 +1,1 @@
+"""Latency and bandwidth of collectives, and of each link."""

@@ -1,0 +1,1 @@
+"""Any program, unchanged, in place of a rank."""

@@ -1,0 +1,22 @@
+"""Calls the user's function."""
+
+import inspect
+import sys
+from importlib import import_module, invalidate_caches
+
+from workloads.bench import Bench
+from workloads.config.errors import SettingError
+from workloads.python.entry import Entry
+from workloads.python.settings import PythonSettings
+
+
+def run(bench: Bench, settings: PythonSettings) -> None:
+    entry = Entry.parse(settings.entry)
+    # A real import, so that loader workers find the file's classes however they are started.
+    sys.path.insert(0, str(bench.files_dir))
+    invalidate_caches()
+    sys.argv = [entry.location]  # a file that parses its arguments must not meet ours
+    function = getattr(import_module(entry.module), entry.function, None)
+    if not callable(function) or inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise SettingError(f"workload.entry: {entry.location} has no plain function {entry.function}(bench).")
+    function(bench)

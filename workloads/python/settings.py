@@ -1,0 +1,37 @@
+"""The settings of `workload=python`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from workloads.config.errors import SettingError
+from workloads.config.settings import Point, Preview, setting
+from workloads.python.entry import Entry
+from workloads.python.extra_files import SettingsWithFiles, extra_files
+
+
+@dataclass
+class PythonSettings(SettingsWithFiles):
+    entry_point: ClassVar[str] = "workloads.python.run:run"
+    takes_shards: ClassVar[bool] = True
+
+    entry: str = setting("", "The function that each rank calls: FILE.py:FUNCTION or MODULE:FUNCTION.", path=True)
+    params: dict[str, Any] = setting(dict, "Values for bench.params, as +workload.params.NAME=value.")
+
+    def check(self) -> None:
+        Entry.parse(self.entry).check()
+        self.files()
+
+    def preview(self, point: Point) -> Preview:
+        entry = Entry.parse(self.entry)
+        if entry.source_file():
+            return Preview()
+        return Preview(warnings=[f"No module {entry.location} is installed here, so the nodes' Python must have it."])
+
+    def files(self) -> dict[str, Path]:
+        entry = Entry.parse(self.entry)
+        files = entry.files()
+        for name, file in extra_files(self.extra_files, entry.root).items():
+            if files.setdefault(name, file) != file:
+                raise SettingError(f"workload.files: {files[name]} and {file} would both arrive as {name}.")
+        return files

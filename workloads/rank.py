@@ -1,0 +1,134 @@
+"""The life of one rank: `python -m workloads.rank SPEC.json`, or `main` in a forked child.
+
+A parent imports this module before it forks, so importing it reads no variable, opens no GPU and starts no thread.
+"""
+
+import faulthandler
+import io
+import json
+import os
+import platform
+import random
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import fields
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import numpy.random  # NumPy would load it on first use, in every rank
+import torch
+
+from workloads.bench import Bench, device, group
+from workloads.bench.failure import FirstError
+from workloads.bench.reporter import Message, Send, flush_output
+from workloads.bench.signals import answer_signals
+from workloads.config import protocol
+from workloads.config.parse import parse
+from workloads.config.protocol import RankSpec
+from workloads.config.registry import load_object, settings_class
+
+_OPTIONAL_PACKAGES = ("torchvision", "triton")
+
+
+def main(spec_path: str | Path) -> int:
+    """Run a rank for an agent and return its exit status. After an error, the process is ended within seconds."""
+    faulthandler.enable(file=2)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    send = _channel()
+    errors = FirstError(send)
+    try:
+        spec = _read_spec(Path(spec_path))
+        Path(spec.output_dir).mkdir(parents=True, exist_ok=True)
+        answer_signals(Path(spec.output_dir) / f"stack-{os.environ.get('RANK', 0)}.txt", send)
+        run(spec, send, errors.report)
+    except BaseException as error:
+        errors.report(error)
+    flush_output()
+    return 1 if errors.kind else 0
+
+
+def run(spec: RankSpec, send: Send, report_error: Callable[[BaseException], None]) -> None:
+    """Set up the device and the process group, and call the workload."""
+    _set_threads(spec.cores)
+    chosen = device.select_device(spec.on_gpu, int(os.environ.get("LOCAL_RANK", 0)))
+    send(_hello(chosen, device.apply_precision(spec.precision, chosen)))
+    settings = parse(settings_class(spec.workload["name"]), spec.workload, "workload")
+    store = group.join(chosen, spec.collective_timeout_seconds)
+    bench = Bench(spec, send)
+    with bench.running(report_error):
+        workload = load_object(settings.entry_point)
+        _seed(spec.seed)
+        try:
+            workload(bench, settings)
+        except SystemExit as request:
+            if request.code not in (None, 0):
+                raise
+    group.leave(store, bench.rank, bench.world_size, spec.collective_timeout_seconds)
+
+
+def exit_with(status: int) -> NoReturn:
+    """After an error, skip the interpreter's clean-up, which waits for threads and peers."""
+    if status:
+        flush_output()
+        os._exit(status)
+    sys.exit(0)
+
+
+def _channel() -> Send:
+    """Messages go to a copy of descriptor 2, which a workload that redirects its output leaves alone."""
+    descriptor = os.dup(2)
+    lock = threading.RLock()
+
+    def send(message: Message) -> None:
+        with lock:
+            protocol.send(descriptor, message)
+
+    return send
+
+
+def _read_spec(path: Path) -> RankSpec:
+    given = json.loads(path.read_bytes())
+    spec = RankSpec(**{field.name: given[field.name] for field in fields(RankSpec) if field.name in given})
+    spec.shards = (spec.shards[0], spec.shards[1], spec.shards[2])
+    return spec
+
+
+def _set_threads(cores: list[int]) -> None:
+    """Torch chose its thread count when it was loaded, which for a forked rank was before it had its cores."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if threads := int(asked) if asked.isdecimal() else len(cores):
+        torch.set_num_threads(threads)
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def _hello(chosen: torch.device, precision: dict[str, Any]) -> Message:
+    on_gpu = chosen.type == "cuda"
+    packages = {"torch": str(torch.__version__), "numpy": np.__version__}
+    for name in _OPTIONAL_PACKAGES:
+        for found in metadata.distributions(name=name):
+            packages.setdefault(name, found.version)
+    environment = {
+        "python": platform.python_version(),
+        "packages": packages,
+        "vendor": device.vendor(on_gpu),
+        "runtime": device.runtime_version() if on_gpu else None,
+        "collectives": device.collectives_version(on_gpu),
+        "precision": precision,
+    }
+    described = {"name": str(chosen), **device.describe_device(chosen)}
+    return {"type": "hello", "environment": environment, "device": described}
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit("Usage: python -m workloads.rank SPEC.json")
+    exit_with(main(sys.argv[1]))
