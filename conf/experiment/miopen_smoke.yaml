@@ -1,0 +1,21 @@
+# @package _global_
+# `miopen` on the CPU: both cache states run, and the ROCm preset is skipped with its reason.
+defaults:
+  - miopen
+  - override /target: cpu
+
+gpus: 0
+precision: fp32
+repeats: 1
+epochs: 2
+workload:
+  model: squeezenet1_1
+  batch_size: 4
+  image_size: 32
+  max_steps: 4
+  warmup_batches: 2
+
+sweep:
+  zip:
+    env: [none, miopen_fast_find]
+    workload.channels_last: [false, false]

@@ -1,0 +1,14 @@
+# @package _global_
+# `sustained` for a few seconds on the CPU. Nothing has time to get warm.
+defaults:
+  - sustained
+
+gpus: 0
+epochs: 8
+telemetry_seconds: 0.5
+workload:
+  model: squeezenet1_1
+  batch_size: 4
+  image_size: 32
+  max_steps: 3
+  warmup_batches: 2

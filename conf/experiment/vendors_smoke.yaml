@@ -1,0 +1,19 @@
+# @package _global_
+# `vendors` with two small models on the CPU. It shows that the sweep works, and compares no vendors.
+defaults:
+  - vendors
+
+gpus: 0
+repeats: 1
+epochs: 2
+workload:
+  batch_size: 4
+  image_size: 32
+  max_steps: 4
+  warmup_batches: 2
+
+sweep:
+  grid:
+    workload.model: [resnet18, mobilenet_v3_small]
+    precision: [fp32]
+    target: [cpu]
