@@ -75,14 +75,18 @@ def check_layout(settings: ScaffoldSettings, shards: Shards, ranks: int | None) 
     replicas, spare = divmod(ranks, prod(shards))
     if spare:
         raise Unsupported(f"shards={list(shards)} makes {prod(shards)} pieces, which must divide the {ranks} ranks")
-    if replicas * settings.local_batch_size > min(data.training_volumes, data.validation_volumes):
+    check_batch(settings, replicas, data.training_volumes, data.validation_volumes)
+
+
+def check_batch(settings: ScaffoldSettings, replicas: int, training_volumes: int, validation_volumes: int) -> None:
+    if replicas * settings.local_batch_size > min(training_volumes, validation_volumes):
         raise Unsupported(
             f"{replicas} replicas x workload.local_batch_size={settings.local_batch_size} is a larger batch than "
-            f"one of the splits ({data.training_volumes} training and {data.validation_volumes} validation volumes)"
+            f"one of the splits ({training_volumes} training and {validation_volumes} validation volumes)"
         )
 
 
-def reductions(settings: ScaffoldSettings) -> list[str]:
+def _reductions(settings: ScaffoldSettings) -> list[str]:
     """The settings that make this a smaller job than the benchmark."""
     found = []
     if settings.base_channels != BENCHMARK_CHANNELS:
@@ -94,7 +98,7 @@ def reductions(settings: ScaffoldSettings) -> list[str]:
 
 def _notes(settings: ScaffoldSettings, point: Point) -> list[str]:
     notes = []
-    if reduced := reductions(settings):
+    if reduced := _reductions(settings):
         notes.append(f"This is not the benchmark: {', and '.join(reduced)}. Do not compare it with ScaFFold's times.")
     if prod(point.shards) > 1:
         notes.append(_GLOBAL_NORM)

@@ -42,7 +42,7 @@ def translated(given: Mapping[str, Any], schema: type[WorkloadSettings]) -> tupl
             known = [*declared(schema), *_TOP_LEVEL_KEYS]
             raise SettingError(f"unknown key workload.{key}. {suggestion(str(key), known, 'workload.')}")
     if ignored := foreign.keys() & keys.NO_EFFECT:
-        stay["ignored_keys"] = sorted({*ignored, *stay.get("ignored_keys", ())})
+        stay["ignored_keys"] = sorted(ignored | (_in_file(given).keys() & keys.NO_EFFECT))
     if (compiled := keys.compiles(foreign.get("execution_mode", "custom"))) is not None:
         stay["torch_compile"] = compiled
     return stay, _aliased(given)
@@ -54,7 +54,7 @@ def _aliased(given: Mapping[str, Any]) -> dict[str, Any]:
         top["epochs"] = given["epochs"]
     if not any(key in given for key in ("torch_amp", *_SHARD_KEYS)):
         return top
-    in_file = read_yaml(_config_path(given)) if given.get("config") else {}
+    in_file = _in_file(given)
     if "torch_amp" in given:
         era = parse_value(Era, given.get("era", _era_of(in_file)), "workload.era")
         top["precision"] = keys.precision_for(given["torch_amp"], era)
@@ -62,6 +62,10 @@ def _aliased(given: Mapping[str, Any]) -> dict[str, Any]:
         pair = keys.OLD_SHARD_KEYS if layout.keys() & keys.OLD_SHARD_KEYS else keys.NEW_SHARD_KEYS
         top["shards"] = keys.shards_for({key: in_file[key] for key in pair if key in in_file} | layout)
     return top
+
+
+def _in_file(given: Mapping[str, Any]) -> dict[str, Any]:
+    return read_yaml(_config_path(given)) if given.get("config") else {}
 
 
 def _config_path(given: Mapping[str, Any]) -> Path:

@@ -1,0 +1,18 @@
+# @package _global_
+# A narrow U-Net on small volumes, sized for two CPU cores.
+defaults:
+  - override /workload: scaffold
+
+gpus: 0
+epochs: 4
+workload:
+  problem_scale: 5
+  base_channels: 8
+  n_instances_used_per_fractal: 48
+  starting_learning_rate: 0.01
+  warmup_batches: 2
+
+sweep:
+  grid:
+    shards: [1, 2]
+    precision: [fp32, bf16]

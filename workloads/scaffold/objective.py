@@ -1,0 +1,83 @@
+"""Loss and Dice of both eras. Sums cross shards before any division, so the layout changes nothing.
+
+Axes: N samples, K classes with the background first, and D, H, W for depth, height and width.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workloads.scaffold.data.spec import Era
+
+_EPSILON = 1e-6
+_SPACE = (2, 3, 4)
+
+
+@dataclass(frozen=True)
+class Scores:
+    loss: Tensor
+    dice: Tensor
+    weight: int  # in an epoch's means: the batch's samples or, in the report era, 1
+
+
+@dataclass(frozen=True)
+class Objective:
+    era: Era
+    class_weights_K: Tensor
+    sum_over_shards: Callable[[Tensor], Tensor]
+
+    def __call__(self, logits_NKDHW: Tensor, labels_NDHW: Tensor, *, validating: bool = False) -> Scores:
+        truth_NKDHW = _one_hot(labels_NDHW, logits_NKDHW.shape[1])
+        log_probabilities_NKDHW = logits_NKDHW.float().log_softmax(1)
+        probabilities_NKDHW = log_probabilities_NKDHW.exp()
+        sums = [
+            -torch.where(truth_NKDHW, log_probabilities_NKDHW, 0).sum(_SPACE),
+            torch.where(truth_NKDHW, probabilities_NKDHW, 0).sum(_SPACE),
+            probabilities_NKDHW.sum(_SPACE),
+            _count(truth_NKDHW),
+        ]
+        surprise_NK, overlap_NK, predicted_NK, actual_NK = self.sum_over_shards(torch.stack(sums))
+        cross_entropy = (surprise_NK * self.class_weights_K).sum() / (actual_NK * self.class_weights_K).sum()
+        both_NK = predicted_NK + actual_NK
+
+        if self.era == "report":
+            dice = _dice(overlap_NK.sum(), both_NK.sum())
+            shown = _dice(overlap_NK[:, 1:].sum(), both_NK[:, 1:].sum()) if validating else dice
+            return Scores(cross_entropy + 1 - dice, shown.detach(), 1)
+        dice = _dice(overlap_NK, both_NK)[:, 1:].mean()
+        shown = self._hard_dice(logits_NKDHW, truth_NKDHW, actual_NK) if validating else dice
+        return Scores(cross_entropy + 1 - dice, shown.detach(), len(labels_NDHW))
+
+    def _hard_dice(self, logits_NKDHW: Tensor, truth_NKDHW: Tensor, actual_NK: Tensor) -> Tensor:
+        chosen_NKDHW = _one_hot(logits_NKDHW.max(1).indices, logits_NKDHW.shape[1])
+        sums = [_count(chosen_NKDHW & truth_NKDHW), _count(chosen_NKDHW)]
+        overlap_NK, predicted_NK = self.sum_over_shards(torch.stack(sums))
+        return _dice(overlap_NK, predicted_NK + actual_NK)[:, 1:].mean()
+
+
+def weighed_positions(volumes: int, fraction: float) -> list[int]:
+    """The evenly spaced places in the training split whose masks give the class weights."""
+    return np.linspace(0, volumes - 1, max(1, ceil(fraction * volumes))).astype(int).tolist()
+
+
+def class_weights(foreground_voxels: int, voxels: int, classes: int) -> list[float]:
+    if foreground_voxels in (0, voxels):
+        return [1.0] * classes
+    return [voxels / (voxels - foreground_voxels), *[voxels / foreground_voxels] * (classes - 1)]
+
+
+def _one_hot(labels_NDHW: Tensor, classes: int) -> Tensor:
+    each_K = torch.arange(classes, dtype=labels_NDHW.dtype, device=labels_NDHW.device)
+    return labels_NDHW.unsqueeze(1) == each_K.view(1, -1, 1, 1, 1)
+
+
+def _count(mask_NKDHW: Tensor) -> Tensor:
+    return mask_NKDHW.sum(_SPACE, dtype=torch.float32)
+
+
+def _dice(overlap: Tensor, both: Tensor) -> Tensor:
+    return (2 * overlap + _EPSILON) / (both + _EPSILON)

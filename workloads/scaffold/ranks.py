@@ -1,0 +1,48 @@
+"""Small exchanges between all ranks, outside the timed steps. Without a process group there is one rank."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+from torch import Tensor
+
+from workloads.config.errors import SettingError
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value, on every rank. It returns only once all have called it."""
+    if count() == 1:
+        return [value]
+    values: list[Any] = [None] * count()
+    dist.all_gather_object(values, value)
+    return values
+
+
+@contextmanager
+def sharing_mistakes() -> Iterator[None]:
+    """Ends on all ranks together. A user's mistake that one finds inside is raised on all of them."""
+    mistake = None
+    try:
+        yield
+    except SettingError as error:
+        mistake = str(error)
+    if first := next(filter(None, gather(mistake)), None):
+        raise SettingError(first)
+
+
+def total(tensor: Tensor) -> Tensor:
+    """Sums in place."""
+    if count() > 1:
+        dist.all_reduce(tensor)
+    return tensor
