@@ -8,8 +8,10 @@ epochs: 4
 workload:
   problem_scale: 5
   base_channels: 8
-  n_instances_used_per_fractal: 48
-  starting_learning_rate: 0.01
+  local_batch_size: 2
+  n_instances_used_per_fractal: 30
+  val_split: 20
+  starting_learning_rate: 0.005
   warmup_batches: 2
 
 sweep:
