@@ -13,6 +13,7 @@ INPUT_CHANNELS = 3
 _FLOAT_BYTES = 4
 _INDEX_BYTES = 8
 _ACTIVATION_BYTES = {"fp32": 4, "tf32": 4, "bf16": 2, "fp16": 2}
+_LOSS_TENSORS = 5  # as large as the logits, and alive together
 _OPTIMIZER_STATES = {"adam": 2, "rmsprop": 1, "sgd": 0}
 
 
@@ -64,15 +65,29 @@ def memory_per_rank_bytes(
     precision: str = "fp32",
     optimizer: str = "adam",
     activation_checkpointing: bool = False,
+    on_gpu: bool = True,
 ) -> int:
-    """A rank's peak in training, above what the process holds before it builds the network."""
+    """A rank's peak in training, as a run records it: live tensors on a GPU, resident memory on CPU.
+
+    The workspace that a GPU library picks for its convolutions cannot be foreseen and is left out.
+    """
+    value_bytes = _look_up(_ACTIVATION_BYTES, "precision", precision)
+    states = _look_up(_OPTIMIZER_STATES, "optimizer", optimizer.lower())
     voxels = batch * edge**3 // prod(shards)
-    feature_bytes = voxels * base_channels * _look_up(_ACTIVATION_BYTES, "precision", precision)
-    copies = 2 + _look_up(_OPTIMIZER_STATES, "optimizer", optimizer.lower())
-    state = copies * parameters(classes, poolings, base_channels) * _FLOAT_BYTES
-    features = (6 if activation_checkpointing else 9) * feature_bytes
-    data = voxels * (INPUT_CHANNELS * _FLOAT_BYTES + _INDEX_BYTES + 4 * classes * _FLOAT_BYTES)
-    return state + features + data
+    top_bytes = voxels * base_channels * value_bytes  # one activation of the first level
+    weight_bytes = parameters(classes, poolings, base_channels) * _FLOAT_BYTES
+
+    # A level keeps its two blocks' outputs and, unless they are rebuilt, the three tensors inside them.
+    per_level = (2 if activation_checkpointing else 5) + (1 + _INDEX_BYTES / value_bytes) / 8
+    kept_bytes = top_bytes * (sum(per_level / 4**level for level in range(poolings)) + 2 / 4**poolings)
+    loss_bytes = _LOSS_TENSORS * voxels * classes * _FLOAT_BYTES
+    in_decoder = kept_bytes + max(top_bytes + loss_bytes, (3 if activation_checkpointing else 2) * top_bytes)
+    in_encoder = weight_bytes + (4 if activation_checkpointing else 5) * top_bytes
+    # On a GPU the optimiser updates all weights at once, through a temporary of their size.
+    in_optimizer = weight_bytes * (2 if states and on_gpu else 1)
+    input_bytes = voxels * (INPUT_CHANNELS * _FLOAT_BYTES + _INDEX_BYTES)
+    held_bytes = (1 + states) * weight_bytes + input_bytes
+    return round(held_bytes + max(in_decoder, in_encoder, in_optimizer))
 
 
 def _convolutions(classes: int, poolings: int, base_channels: int) -> list[tuple[int, int]]:
