@@ -16,8 +16,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from orchestrator.common.errors import UserError
 from orchestrator.plan.keys import holds_text
+from orchestrator.plan.schema import TrialConfig
+from orchestrator.plan.sweep import SWEEP_SECTIONS
 from orchestrator.plan.trees import Tree, merged, nested
-from workloads.config.parse import suggestion
+from workloads.config.parse import declared, suggestion
 from workloads.config.registry import WORKLOADS
 from workloads.config.textfile import read_text
 from workloads.config.yamlfile import MAX_BYTES, parse_yaml
@@ -118,9 +120,9 @@ class _Files(ConfigRepository):
         self.last_read = ""
         self._folders = [*user_dirs, builtin_conf_dir()]
         self._loaded: dict[str, ConfigResult | None] = {}
-        self._groups = set(GROUPS) | {
-            entry.name for folder in self._folders for entry in folder.iterdir() if entry.is_dir()
-        }
+        # A folder that happens to be called profile or notes must not take over that key.
+        subfolders = {entry.name for folder in self._folders for entry in folder.iterdir() if entry.is_dir()}
+        self._groups = set(GROUPS) | (subfolders - {*declared(TrialConfig), *SWEEP_SECTIONS})
 
     def group_exists(self, config_path: str) -> bool:
         return config_path in self._groups
@@ -158,6 +160,8 @@ class _Files(ConfigRepository):
             return None
         self.last_read = str(file)
         text = read_text(file, MAX_BYTES) if file else ""
+        if group == "experiment" and not text.strip():
+            raise UserError(f"{file} is empty. Check that it was saved.")
         header = _PACKAGE_HEADER.match(text)
         package = header[1] if header else _GLOBAL if group.partition("/")[0] == "experiment" else None
         prefix = "" if package == _GLOBAL or not group else f"{package or group}."

@@ -40,7 +40,7 @@ class Interpolator:
         try:
             _update(self._node, self._held, tree)
             self._held = tree
-            resolved: Any = OmegaConf.to_container(self._node, resolve=True)
+            return _resolved(self._node, tree)
         except OmegaConfBaseException as error:
             cause = str(error).partition("\n")[0]
             raise UserError(
@@ -48,7 +48,20 @@ class Interpolator:
             ) from None
         except RecursionError:
             raise UserError("a ${...} refers to itself, or is nested too deeply. Break the loop.") from None
-        return resolved
+
+
+def _resolved(node: DictConfig, tree: Tree) -> Tree:
+    """Ask OmegaConf only for the values that need it."""
+    result = dict(tree)
+    for name, value in tree.items():
+        if "${" not in repr(value):
+            continue
+        found = node[name]
+        if isinstance(value, dict):
+            result[name] = _resolved(found, value)
+        else:
+            result[name] = OmegaConf.to_container(found, resolve=True) if OmegaConf.is_config(found) else found
+    return result
 
 
 def _update(node: DictConfig, held: Tree, wanted: Tree) -> None:

@@ -33,8 +33,12 @@ def leaves(cls: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasses.F
             yield prefix + name, hint, field
 
 
+def key_types(workload: Any) -> dict[str, Any]:
+    return _key_types(workload)
+
+
 @cache
-def key_types(workload: type[WorkloadSettings]) -> dict[str, Any]:
+def _key_types(workload: Any) -> dict[str, Any]:
     return {key: hint for key, hint, _ in (*leaves(TrialConfig), *leaves(workload, "workload."))}
 
 

@@ -173,7 +173,7 @@ class _Expansion:
             options = self._composer.options(key)
             for option in {str(value) for value in values} - set(options):
                 raise UserError(f"sweep.exclude: {key} has no option {option}. {suggestion(option, options)}")
-            return candidate.choices.get(key) in map(str, values)
+            return candidate.choices.get(key) in {str(value) for value in values}
         workload = candidate.draft.workload
         if key not in params and key_type(key, workload) is None:
             if key.startswith("workload.") and "workload" in params:

@@ -53,9 +53,13 @@ def parse_value(hint: Any, value: Any, key: str) -> Any:
         raise SettingError(f"{key} must be {describe(hint)}, not {_shown(value)}.{advice}") from None
 
 
-@cache
 def declared(cls: Any) -> dict[str, tuple[Any, dataclasses.Field[Any]]]:
     """Each key of a dataclass, with its type and its field."""
+    return _declared(cls)  # mypy holds a dataclass to be unhashable, and would refuse it at every cached call
+
+
+@cache
+def _declared(cls: Any) -> dict[str, tuple[Any, dataclasses.Field[Any]]]:
     hints = typing.get_type_hints(cls)
     return {field.name: (hints[field.name], field) for field in dataclasses.fields(cls) if field.init}
 

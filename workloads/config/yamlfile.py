@@ -46,16 +46,18 @@ def parse_yaml(text: str, source: str, is_text: IsText | None = None) -> dict[st
     import yaml
 
     class TabsAsSpaces(yaml.BaseLoader):
-        # The scanner decides by peek() and copies by prefix(), so a tab inside a value survives.
+        # The scanner decides by peek() and copies by prefix(), so a tab or no-break space in a value survives.
         def peek(self, index: int = 0) -> str:
             character = super().peek(index)
-            return " " if character == "\t" else character
+            return " " if character in "\t\xa0" else character
 
+    mixed = {" ", "\t"} <= set("".join(_INDENT.findall(text)))
+    advice = "Indent with tabs or with spaces, not both." if mixed else "Check the indentation, brackets and quotes."
     text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " ").expandtabs(4), text)
     try:
         return _Builder(TabsAsSpaces(text).get_event, source, is_text).document()
     except yaml.MarkedYAMLError as error:
-        raise SettingError(_syntax_message(error, source)) from None
+        raise SettingError(f"{_syntax_message(error, source)} {advice}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise SettingError(f"{source}, line {line}: remove the control character U+{error.character:04X}.") from None
@@ -65,10 +67,7 @@ def parse_yaml(text: str, source: str, is_text: IsText | None = None) -> dict[st
 
 def _syntax_message(error: Any, source: str) -> str:
     context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-    return (
-        f"{source}, line {error.problem_mark.line + 1}: not valid YAML: {error.problem}{context}. "
-        "Check the indentation, brackets and quotes."
-    )
+    return f"{source}, line {error.problem_mark.line + 1}: not valid YAML: {error.problem}{context}."
 
 
 def _scalar(text: str) -> Any:
