@@ -21,7 +21,7 @@ from orchestrator.tracking.mirror import SweepMirror
 from orchestrator.tracking.uri import sweep_uri
 
 ORPHAN_PATIENCE_SECONDS = 15.0
-_NICENESS = 10
+_NICENESS = 5  # any lower priority, and its start on a busy node would reach into the timed epochs
 _TICK_SECONDS = 0.2
 _BUSY_CPU_SECONDS = 0.001
 _LONGEST_PAUSE_SECONDS = 15.0
