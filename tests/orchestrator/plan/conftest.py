@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import pytest
@@ -20,7 +20,7 @@ class ToySettings(WorkloadSettings):
     label: str = setting("", "Any text.")
     file: str | None = setting(None, "Values and sweeps to import.", path=True)
     entry: str = setting("", "FILE:FUNCTION.", path=True)
-    params: dict[str, Any] = setting(dict, "Anything.")  # noqa: RUF009
+    params: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def imported(cls, given):
