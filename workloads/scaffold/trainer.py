@@ -34,7 +34,7 @@ class Trainer:
         with self._bench.warmup():
             for _ in range(settings.warmup_epochs):
                 self._pass(self._training_loader(0, settings.warmup_batches), self.learner.train)
-                with self._bench.phase("validation"):
+                with self._bench.phase("warmup_validation"):
                     self._pass(self._validation_loader(settings.warmup_batches), self.learner.validate)
         self._bench.progress("undoing the warm-up")
         self.learner.start_over()

@@ -1,0 +1,53 @@
+import pytest
+import torch.distributed as dist
+
+from tests.workloads.scaffold.trials import quiet, tiny, train
+from tests.workloads.sharding.conftest import on_ranks  # noqa: F401
+from workloads.config.errors import SettingError
+from workloads.scaffold import ranks
+from workloads.scaffold.data.obtain import obtain
+
+pytestmark = pytest.mark.slow
+
+# With SGD a wrong gradient's size shows in the curve, which Adam would hide. Two replicas divide its 4 volumes.
+SGD = {"optimizer": "SGD", "starting_learning_rate": 0.1, "val_split": 50}
+CURRENT = SGD | {"unet_bottleneck_dim": 2}
+REPORT = SGD | {"era": "report", "variance_threshold": 0.02}
+
+
+def _same_training(outcome, alone):
+    assert outcome.facts["dataset_fingerprint"] == alone.facts["dataset_fingerprint"]
+    for name in ("loss", "val_loss", "train_dice"):
+        assert outcome.curve(name) == pytest.approx(alone.curve(name), rel=2e-3)
+    assert sum(ranks.gather(outcome.epochs[0]["samples"])) == alone.epochs[0]["samples"]
+
+
+def _on_four_ranks(folder, alone, report_alone):
+    rank = dist.get_rank()
+    node = folder / f"node{rank // 3}"  # three ranks share one disk, and the fourth has its own
+
+    _same_training(train(node, CURRENT | {"local_batch_size": 2}, shards=(2, 1, 2)), alone)
+    _same_training(train(node, REPORT, shards=(1, 2, 2)), report_alone)
+    assert [path.name for path in node.glob("data/.*")] == []
+
+    spec = {"shards": (1, 2, 1), "checkpoint_each_epoch": True, "state_dir": str(folder / f"state{rank}")}
+    unbroken = train(node, CURRENT, **spec)
+    # Two replicas weigh their classes apart, so they are close to a batch of two, not equal to it.
+    assert unbroken.curve() == pytest.approx(alone.curve(), rel=0.03)
+    assert sum(ranks.gather(unbroken.epochs[0]["samples"])) == 4
+
+    # The next allocation gives the node that has the checkpoints another rank.
+    spec |= {"state_dir": str(folder / f"state{(rank + 1) % 4}"), "resume_after_epoch": 1}
+    assert train(node, CURRENT, **spec).curve() == {2: unbroken.curve()[2]}
+
+    dataset = tiny(**CURRENT).dataset
+    late_node = node / "data" if rank else folder / "new-node"
+    assert obtain(dataset, late_node, quiet).dataset.fingerprint == alone.facts["dataset_fingerprint"]
+    with pytest.raises(SettingError, match="cannot write a dataset"):
+        obtain(dataset, folder / "file" if rank == 2 else folder / "empty", quiet)
+
+
+def test_layout_disks_and_restarts_change_nothing(on_ranks, tmp_path):  # noqa: F811
+    (tmp_path / "file").touch()
+    alone = train(tmp_path / "alone", CURRENT | {"local_batch_size": 2})
+    on_ranks(4, _on_four_ranks, tmp_path, alone, train(tmp_path / "alone", REPORT))
