@@ -4,6 +4,8 @@ defaults:
   - miopen
   - override /target: cpu
 
+notes:
+  - A smoke test on the CPU, which does not use MIOpen.
 gpus: 0
 precision: fp32
 repeats: 1

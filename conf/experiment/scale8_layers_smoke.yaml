@@ -1,8 +1,10 @@
 # @package _global_
-# `scale8_layers` for a small U-Net on the CPU. These are not the shapes of scale 8.
+# `scale8_layers` for a small U-Net on the CPU.
 defaults:
   - scale8_layers
 
+notes:
+  - A smoke test on a small U-Net.
 gpus: 0
 precision: fp32
 workload:

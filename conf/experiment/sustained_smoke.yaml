@@ -1,8 +1,10 @@
 # @package _global_
-# `sustained` for a few seconds on the CPU. Nothing has time to get warm.
+# `sustained` for a few seconds on the CPU.
 defaults:
   - sustained
 
+notes:
+  - A smoke test of a few seconds, in which nothing gets warm.
 gpus: 0
 epochs: 8
 telemetry_seconds: 0.5

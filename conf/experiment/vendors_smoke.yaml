@@ -1,8 +1,10 @@
 # @package _global_
-# `vendors` with two small models on the CPU. It shows that the sweep works, and compares no vendors.
+# `vendors` with two small models on the CPU.
 defaults:
   - vendors
 
+notes:
+  - A smoke test on the CPU. It compares no vendors.
 gpus: 0
 repeats: 1
 epochs: 2

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -72,5 +72,5 @@ class FileFeed:
             yield Fed(images_NCHW, labels_N, int((batch.labels_N != NO_LABEL).sum()))
 
 
-def _unchanged(batch: Decoded) -> Decoded:
+def _unchanged(batch: Any) -> Any:
     return batch

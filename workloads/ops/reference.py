@@ -26,7 +26,8 @@ def relative_errors(kernel: Kernel, host_bytes: int) -> dict[str, float]:
     errors: dict[str, float] = {}
     for corner in (Corner(is_last=False), Corner(is_last=True)):
         window = kernel.call.window(corner)
-        if _reference_elements(kernel, window) > min(_LARGEST_REFERENCE, host_bytes // _BYTES_PER_ELEMENT):
+        affordable = _LARGEST_REFERENCE if corner.is_last else _LARGEST_REFERENCE // 16  # a costly one is made once
+        if _reference_elements(kernel, window) > min(affordable, host_bytes // _BYTES_PER_ELEMENT):
             continue
         for direction, error in _errors_at(kernel, window).items():
             errors[direction] = max(error, errors.get(direction, 0.0))

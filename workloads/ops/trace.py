@@ -60,7 +60,8 @@ class _Recorder(TorchFunctionMode):
             operations = list(_recognise(name, args, kwargs or {}, output))
             for operation in operations:
                 self.inventory.add(operation, self.path[-1])
-            if not operations and output is not args[0] and output._base is None:
+            does_work = output is not args[0] and output._base is None and name != "empty"
+            if does_work and not operations:
                 self.inventory.left_out[name] += 1
         return result
 
@@ -77,7 +78,7 @@ def _recognise(name: str, args: Sequence[Any], kwargs: dict[str, Any], output: T
     elif name in ("max_pool2d", "max_pool3d", "avg_pool2d", "avg_pool3d"):
         yield _pooling(name, named(*(_MAX_POOLING if "max" in name else _MEAN_POOLING)))
     elif name == "multi_head_attention_forward":
-        yield from _self_attention(*shape, heads=args[4])
+        yield from _self_attention(shape, heads=args[4])
     elif name in ("add", "mul") and isinstance(args[1], Tensor):
         small = min(args[:2], key=Tensor.numel).shape
         yield _operation(name, output.shape, other=((1,) * (output.dim() - len(small)) + tuple(small), output.shape))
@@ -127,8 +128,9 @@ def _pooling(name: str, given: dict[str, Any]) -> Operation:
     )
 
 
-def _self_attention(length: int, batch: int, width: int, heads: int) -> Iterator[Operation]:
+def _self_attention(shape: Sequence[int], heads: int) -> Iterator[Operation]:
     """What nn.MultiheadAttention calls. A function mode does not see inside it."""
+    length, batch, width = shape
     yield Operation.of("linear", (batch * length, width), out=3 * width, bias=1)
     yield Operation.of("attention", (batch, heads, length, width // heads))
     yield Operation.of("linear", (batch * length, width), out=width, bias=1)
