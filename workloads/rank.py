@@ -24,7 +24,7 @@ import torch
 from workloads.bench import Bench, device, group
 from workloads.bench.failure import FirstError
 from workloads.bench.reporter import Message, Send, flush_output
-from workloads.bench.signals import answer_signals
+from workloads.bench.signals import answering_signals
 from workloads.config import protocol
 from workloads.config.parse import parse
 from workloads.config.protocol import RankSpec
@@ -43,21 +43,24 @@ def main(spec_path: str | Path) -> int:
     try:
         spec = _read_spec(Path(spec_path))
         Path(spec.output_dir).mkdir(parents=True, exist_ok=True)
-        answer_signals(Path(spec.output_dir) / f"stack-{os.environ.get('RANK', 0)}.txt", send)
-        run(spec, send, errors.report)
+        with answering_signals(Path(spec.output_dir) / f"stack-{os.environ.get('RANK', 0)}.txt", send):
+            run(spec, send, errors.report, Path(spec_path).absolute().parent)
     except BaseException as error:
         errors.report(error)
     flush_output()
     return 1 if errors.kind else 0
 
 
-def run(spec: RankSpec, send: Send, report_error: Callable[[BaseException], None]) -> None:
+def run(
+    spec: RankSpec, send: Send, report_error: Callable[[BaseException], None], node_dir: Path | None = None
+) -> None:
     """Set up the device and the process group, and call the workload."""
     _set_threads(spec.cores)
     chosen = device.select_device(spec.on_gpu, int(os.environ.get("LOCAL_RANK", 0)))
     send(_hello(chosen, device.apply_precision(spec.precision, chosen)))
+    switches = device.tf32_switches()
     settings = parse(settings_class(spec.workload["name"]), spec.workload, "workload")
-    store = group.join(chosen, spec.collective_timeout_seconds)
+    store = group.join(chosen, spec.collective_timeout_seconds, node_dir)
     bench = Bench(spec, send)
     with bench.running(report_error):
         workload = load_object(settings.entry_point)
@@ -67,6 +70,9 @@ def run(spec: RankSpec, send: Send, report_error: Callable[[BaseException], None
         except SystemExit as request:
             if request.code not in (None, 0):
                 raise
+    if spec.on_gpu and (final := device.tf32_switches()) != switches:
+        changed = ", ".join(f"{name}={str(on).lower()}" for name, on in final.items() if on != switches[name])
+        bench.note(f"The workload set {changed} itself, so it did not run as precision={spec.precision} says.")
     group.leave(store, bench.rank, bench.world_size, spec.collective_timeout_seconds)
 
 

@@ -22,7 +22,7 @@ class Console:
         self._label: str | None = None
         self._patience_seconds = _PEER_SECONDS
         self.document: dict[str, Any] = {"schema": 1, "status": "succeeded", "reason": None, "ranks": world_size}
-        self.document |= {"warmups": [], "epochs": [], "metrics": {}, "facts": {}, "notes": [], "tables": {}}
+        self.document |= {"warmup": None, "epochs": [], "metrics": {}, "facts": {}, "notes": [], "tables": {}}
 
     def send(self, message: Message) -> None:
         kind, content = message["type"], {key: value for key, value in message.items() if key != "type"}
@@ -53,7 +53,7 @@ class Console:
             self._print(f"{self._label} ...")
 
     def _warmup(self, warmup: Message) -> None:
-        self.document["warmups"].append(warmup)
+        self.document["warmup"] = warmup
         self._print(f"warm-up: {warmup['seconds']:.4g} s")
 
     def _epoch(self, own: Message) -> None:

@@ -77,20 +77,17 @@ def apply_precision(precision: Precision, device: torch.device) -> dict[str, Any
         model = describe_device(device)["model"] or "this CPU"
         raise Unsupported(f"precision={precision} cannot run on {model}, which has {', '.join(supported)}.")
     tf32 = precision == "tf32"
+    veto = "HIPBLASLT_ALLOW_TF32" if is_rocm() else "NVIDIA_TF32_OVERRIDE"
+    if tf32 and os.environ.get(veto) == "0":
+        raise Unsupported(f"precision=tf32 cannot run while {veto}=0 turns TF32 off. Unset it.")
     if tf32 and is_rocm():
-        os.environ.setdefault("HIPBLASLT_ALLOW_TF32", "1")
-    switches = _switch_tf32(tf32)
-    vetoed = tf32 and not is_rocm() and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0"
-    if device.type == "cuda" and (vetoed or set(switches.values()) != {tf32}):
-        raise Unsupported(
-            f"precision={precision} needs TF32 {'on' if tf32 else 'off'}, and the environment prevents that. Unset "
-            "NVIDIA_TF32_OVERRIDE, TORCH_ALLOW_TF32_CUBLAS_OVERRIDE and HIPBLASLT_ALLOW_TF32."
-        )
+        os.environ["HIPBLASLT_ALLOW_TF32"] = "1"  # some releases ignore the switch without it
+    _switch_tf32(tf32)
     autocast = AUTOCAST_TYPES.get(precision)
-    return {"autocast": str(autocast).removeprefix("torch.") if autocast else None, **switches}
+    return {"autocast": str(autocast).removeprefix("torch.") if autocast else None, **tf32_switches()}
 
 
-def _switch_tf32(on: bool) -> dict[str, bool]:
+def _switch_tf32(on: bool) -> None:
     """Set both of torch's interfaces alike: it raises when a workload reads one that disagrees with the other."""
     matmul: Any = torch.backends.cuda.matmul
     cudnn: Any = torch.backends.cudnn
@@ -100,7 +97,14 @@ def _switch_tf32(on: bool) -> dict[str, bool]:
         if hasattr(cudnn, "conv"):
             for switch in (matmul, cudnn.conv, cudnn.rnn):
                 switch.fp32_precision = "tf32" if on else "ieee"
+
+
+def tf32_switches() -> dict[str, bool]:
+    matmul: Any = torch.backends.cuda.matmul
+    cudnn: Any = torch.backends.cudnn
+    if not hasattr(cudnn, "conv"):
         return {"tf32_matmul": matmul.allow_tf32, "tf32_convolution": cudnn.allow_tf32}
+    return {"tf32_matmul": matmul.fp32_precision == "tf32", "tf32_convolution": cudnn.conv.fp32_precision == "tf32"}
 
 
 def peak_memory_bytes(device: torch.device) -> int:

@@ -6,6 +6,8 @@ import socket
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from pathlib import Path
+from urllib.parse import quote
 
 import torch
 import torch.distributed as dist
@@ -13,11 +15,14 @@ import torch.distributed as dist
 _GOODBYE_SECONDS = 5.0
 
 
-def join(device: torch.device, timeout_seconds: float) -> dist.Store:
-    """Join over NCCL or RCCL on a GPU, else over gloo. Without the variables, the group is this process alone."""
+def join(device: torch.device, timeout_seconds: float, node_dir: Path | None) -> dist.Store:
+    """Join over NCCL or RCCL on a GPU, else over gloo. Without the variables, the group is this process alone.
+
+    `node_dir` is a folder that the ranks of a node share.
+    """
     rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     timeout = timedelta(seconds=timeout_seconds)
-    store = dist.HashStore() if world_size == 1 else _shared_store(rank, timeout)
+    store = dist.HashStore() if world_size == 1 else _shared_store(rank, timeout, node_dir)
     on_gpu = device.type == "cuda"
     dist.init_process_group(
         "nccl" if on_gpu else "gloo",
@@ -53,11 +58,17 @@ def collectives_entered() -> int | None:
         return None
 
 
-def _shared_store(rank: int, timeout: timedelta) -> dist.Store:
+def _shared_store(rank: int, timeout: timedelta, node_dir: Path | None) -> dist.Store:
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         return dist.PrefixStore(f"attempt-{attempt}", dist.TCPStore(host, port, timeout=timeout))
+    run_id = os.environ.get("TORCHELASTIC_RUN_ID")
+    if node_dir and run_id and os.environ.get("LOCAL_WORLD_SIZE") == os.environ["WORLD_SIZE"]:
+        # A TCP store asks the name service about every connection, even on loopback, and warns without an answer.
+        store = dist.FileStore(str(node_dir / f"store-{quote(run_id, safe='')}-{port}"))
+        store.set_timeout(timeout)
+        return store
     if rank == 0:
         listener = _loopback_listener(host, port)
         return dist.TCPStore(

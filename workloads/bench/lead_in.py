@@ -41,7 +41,7 @@ class LeadIn:
             self._clock.wait()
             if steps_left:
                 self._send_warmup(done)
-            if self._profiled_steps:
+            if self._profiled_steps and steps_left != 0:
                 self._start_profiler(steps_left)
         elif position > self.warmup_steps:
             self._send_warmup(done[: self.warmup_steps])

@@ -110,6 +110,8 @@ class Recorder:
             return None
         self.step = None
         step.end = self.clock.mark()
+        if self.phases:
+            return step.end  # an iterator made for training has been advanced inside a phase
         if self.warmup is not None:
             self.warmup.append(step)
         elif self.timeline and self.timeline.end is None:
@@ -119,7 +121,7 @@ class Recorder:
     def _lead(self, lead_in: LeadIn, steps_left: int | None) -> bool:
         """Let the lead-in act between two steps, outside the epoch's time. False once it has nothing left to do."""
         timeline = self.timeline
-        if timeline is None or self.warmup is not None or len(timeline.steps) > lead_in.length + 1:
+        if timeline is None or self.phases or self.warmup is not None or len(timeline.steps) > lead_in.length + 1:
             return False
         start = self.clock.mark()
         lead_in.before_step(timeline.steps, steps_left)
@@ -155,10 +157,8 @@ class Recorder:
                 yield
             finally:
                 self.phases.pop()
-        if self.timeline:
-            self.timeline.phases += spans
-        else:
-            self._report_phase_outside_epochs(spans[0])
+        if self.warmup is None:
+            self._record_phase(spans[0])
         self._announce()  # not after an exception, which belongs to the phase
 
     @contextmanager
@@ -178,7 +178,10 @@ class Recorder:
             if self.timeline and self.timeline.end is None and not timed and not already_untimed:
                 self.timeline.untimed += spans
 
-    def _report_phase_outside_epochs(self, span: Span) -> None:
+    def _record_phase(self, span: Span) -> None:
+        if self.timeline:
+            self.timeline.phases.append(span)
+            return
         self.clock.wait()
         seconds = self._phases_outside_epochs.get(span.name, 0.0) + self.clock.seconds(span.start, span.end)
         self._phases_outside_epochs[span.name] = seconds

@@ -21,6 +21,7 @@ class Reporter:
         self._send = send
         self._steps_file = steps_file
         self._place: tuple[str, int | None] = ("setup", None)
+        self._warmup: Message = {"type": "warmup", "seconds": 0.0, "step_seconds": []}
         self.next_progress_time = 0.0  # on time.monotonic
 
     def enter(self, phase: str, epoch: int | None) -> None:
@@ -46,7 +47,10 @@ class Reporter:
             self.result(notes=[f"{self._steps_file.name} is incomplete: {error.strerror}."])
 
     def warmup(self, seconds: float, step_seconds: list[float]) -> None:
-        self.timings({"type": "warmup", "seconds": seconds, "step_seconds": step_seconds})
+        """A workload may warm up more than once. Each message holds all of it so far."""
+        seconds, step_seconds = self._warmup["seconds"] + seconds, self._warmup["step_seconds"] + step_seconds
+        self._warmup = {"type": "warmup", "seconds": seconds, "step_seconds": step_seconds}
+        self.timings(self._warmup)
 
     def result(self, **parts: Any) -> None:
         self._send({"type": "result", **parts})

@@ -4,6 +4,8 @@ import faulthandler
 import os
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from workloads.bench.group import collectives_entered
@@ -11,7 +13,9 @@ from workloads.bench.reporter import Send
 from workloads.config.protocol import STACK_SIGNAL, STATE_SIGNAL
 
 
-def answer_signals(stack_file: Path, send: Send) -> None:
+@contextmanager
+def answering_signals(stack_file: Path, send: Send) -> Iterator[None]:
+    """The handlers stay afterwards, since these signals would otherwise end the process."""
     stacks = os.open(stack_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     faulthandler.register(STACK_SIGNAL, stacks, all_threads=True)
 
@@ -22,6 +26,9 @@ def answer_signals(stack_file: Path, send: Send) -> None:
     signal.siginterrupt(STATE_SIGNAL, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     threading.Thread(target=_answer_state, args=(reader, send), name="sweepbench-state", daemon=True).start()
+    yield
+    if os.fstat(stacks).st_size == 0:
+        stack_file.unlink(missing_ok=True)
 
 
 def _answer_state(reader: int, send: Send) -> None:

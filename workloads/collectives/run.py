@@ -62,7 +62,9 @@ def _links(bench: Bench, settings: CollectivesSettings, operators: Operators) ->
         partner = {**dict(turn), **{b: a for a, b in turn}}.get(bench.rank)
         idle = Case("idle", 0, lambda: None, lambda: True)
         cases.append(idle if partner is None else operators.exchange(size_bytes, partner, partner))
-    return cases, functools.partial(link_results, schedule, [name for name, _ in places], size_bytes)
+    names_repeat = len({name for name, _ in places}) < len(set(places))
+    nodes = [f"{name}/{group}" if names_repeat else name for name, group in places]
+    return cases, functools.partial(link_results, schedule, nodes, size_bytes)
 
 
 def _round(bench: Bench, cases: list[Case], calls: int) -> list[float]:
