@@ -5,15 +5,21 @@ from importlib import import_module
 
 import typer
 
-from orchestrator.common.errors import USER_ERRORS
+from orchestrator.common.errors import USER_ERRORS, DiskFull
 from orchestrator.common.text import printable
 
 # Command: its module under orchestrator.cli, which defines `command`.
 COMMANDS: dict[str, str] = {
+    "run": "run",
     "plan": "plan",
+    "show": "show",
+    "resume": "resume",
+    "nodes": "nodes",
     "sync": "sync",
     "import": "import_logs",
     "ui": "ui",
+    "compare": "compare",
+    "diagnose": "diagnose",
 }
 
 
@@ -32,6 +38,6 @@ def build_app() -> typer.Typer:
 def main() -> None:
     try:
         build_app()(prog_name="sweepbench")
-    except USER_ERRORS as error:
+    except (*USER_ERRORS, DiskFull) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, DiskFull) else 2)

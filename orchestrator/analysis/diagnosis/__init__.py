@@ -1,6 +1,6 @@
 """Why a run was slow, or why it ended."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from orchestrator.analysis.diagnosis import (
     communication_bound,
@@ -11,6 +11,7 @@ from orchestrator.analysis.diagnosis import (
     device_idle,
     diverged,
     hang,
+    no_precision_gain,
     out_of_memory,
     slow_kernel,
     slow_link,
@@ -51,6 +52,7 @@ SPEED_RULES: tuple[Rule, ...] = (
     slow_kernel.find,
     slow_link.find,
 )
+SWEEP_RULES = (no_precision_gain.find,)
 
 
 def diagnose(run: Run, catalogue: Catalogue | None = None) -> list[Finding]:
@@ -58,6 +60,21 @@ def diagnose(run: Run, catalogue: Catalogue | None = None) -> list[Finding]:
     case = Case(run, catalogue or load_catalogue())
     faults = _apply(FAULT_RULES, case)
     return faults + sorted(_apply(SPEED_RULES, case), key=lambda finding: -(finding.cost_seconds or 0))
+
+
+def sweep_findings(runs: Sequence[Run]) -> list[Finding]:
+    """Findings that need several runs."""
+    return [finding for rule in SWEEP_RULES for finding, _ in rule(runs)]
+
+
+def diagnose_all(runs: Sequence[Run], catalogue: Catalogue | None = None) -> list[tuple[Run, list[Finding]]]:
+    """Each run with its own findings, and those of `sweep_findings` that concern it."""
+    catalogue = catalogue or load_catalogue()
+    shared = [found for rule in SWEEP_RULES for found in rule(runs)]
+    return [
+        (run, diagnose(run, catalogue) + [finding for finding, concerned in shared if run.reference in concerned])
+        for run in runs
+    ]
 
 
 def _apply(rules: tuple[Rule, ...], case: Case) -> list[Finding]:

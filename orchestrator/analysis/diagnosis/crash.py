@@ -2,7 +2,7 @@
 
 from orchestrator.analysis.commands import reproduce
 from orchestrator.analysis.diagnosis.case import Case
-from orchestrator.analysis.diagnosis.ending import ENDINGS, ending_text, first_error, follows_another, remedy_of
+from orchestrator.analysis.diagnosis.ending import ENDINGS, ending_text, first_error, follows_another
 from orchestrator.record.run import Finding
 
 # Kernels run after the call that queued them has returned, so a traceback points too late unless they are serialised.
@@ -19,10 +19,10 @@ _SERIALISE = {
 
 
 def find(case: Case) -> Finding | None:
-    failure, error = case.run.failure, first_error(case)
-    if case.explained_by(*ENDINGS) or not (failure or error):
+    failure, error = case.run.failure, first_error(case.run, case.catalogue)
+    if case.explained_by(*ENDINGS) or not failure:
         return None
-    raised = failure is not None and failure.kind == "exception"
+    raised = failure.kind == "exception"
     only_echo = error is not None and follows_another(error, case.catalogue)
     variable = _SERIALISE.get(error.id) if error else None
     if case.is_log:
@@ -37,6 +37,5 @@ def find(case: Case) -> Finding | None:
         unknown="What went wrong first: this message usually follows another fault."
         if only_echo and not raised
         else "",
-        advice=remedy_of(case, None if only_echo and raised else error)
-        or "A second run shows whether it fails at the same place.",
+        advice="A second run shows whether it fails at the same place, and where.",
     )

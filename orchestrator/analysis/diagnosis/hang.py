@@ -9,7 +9,7 @@ _TIMEOUTS = ("nccl-watchdog-timeout", "gloo-timeout")
 
 
 def find(case: Case) -> Finding | None:
-    failure, error = case.run.failure, first_error(case)
+    failure, error = case.run.failure, first_error(case.run, case.catalogue)
     stalled = failure is not None and failure.kind == "hang"
     if case.explained_by(*ENDINGS) or not (stalled or (error and error.id in _TIMEOUTS)):
         return None

@@ -16,7 +16,7 @@ _KERNEL_LOG = "sudo dmesg -T | grep -i -E 'out of memory|oom-kill'"
 
 
 def find(case: Case) -> Finding | None:
-    failure, error = case.run.failure, first_error(case)
+    failure, error = case.run.failure, first_error(case.run, case.catalogue)
     if failure and failure.kind in ("hang", "time_limit", "node_lost"):
         return None  # the kill was ours
     words = f"{failure.message if failure else ''}\n{error.example if error else ''}"

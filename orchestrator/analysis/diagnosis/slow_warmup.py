@@ -1,6 +1,6 @@
 """The warm-up took far longer than the steps in it need."""
 
-from orchestrator.analysis.commands import beside_preset, reproduce
+from orchestrator.analysis.commands import beside_preset, reproduce, workload_of
 from orchestrator.analysis.diagnosis.case import Case
 from orchestrator.common.text import duration, number
 from orchestrator.record.run import Finding, Warmup
@@ -33,9 +33,9 @@ def find(case: Case) -> Finding | None:
     if not needed:
         finding.unknown = (
             "No step or epoch was timed, so nothing shows how much of this is ordinary work, or whether training is "
-            "slow too. Warm-up is paid once: if epochs are slow as well, that is a second fault, such as a slow "
-            "fallback kernel. `sweepbench run workload=ops` times a model's layers one by one."
+            "slow too. Nor is the reason proven: only a run with other settings can do that."
         )
+        finding.advice += f" {_if_epochs_are_slow(case)}"
     return finding
 
 
@@ -54,13 +54,23 @@ def _run_seconds(case: Case) -> float:
     return max(projected, sum(epoch.epoch_seconds or 0 for epoch in case.run.epochs))
 
 
+def _if_epochs_are_slow(case: Case) -> str:
+    scaffold = "scaffold" in (case.run.facts.get("workload"), workload_of(case.run))
+    layers = "experiment=scale8_layers" if scaffold else "workload=ops"
+    remedies = " Then try PYTORCH_MIOPEN_SUGGEST_NHWC=1, smaller tensors on each GPU, and a newer ROCm."
+    return (
+        "Slow epochs would be a second fault, such as a fallback kernel, since warm-up is paid once: "
+        f"`sweepbench run {layers}` finds the layer.{remedies if case.on_rocm else ''}"
+    )
+
+
 def _on_rocm(case: Case) -> Finding:
     inferred = (
         "Most likely MIOpen's kernel search. For each new convolution shape it compiles and times the candidates, "
         "naive ones included, which can be hundreds of times slower than the best."
     )
     if case.seen(*_SEARCH_WARNINGS):
-        inferred += " The warnings about rejected candidates are signs of that search, not its cost."
+        inferred += " The warnings about rejected candidates are noise from that search, not its cost."
     if case.is_log:
         command = "export MIOPEN_DEBUG_CONV_DIRECT=0"
         advice = (

@@ -9,13 +9,14 @@ from orchestrator.analysis.commands import beside_preset, reproduce
 from orchestrator.analysis.diagnosis.case import Case
 from orchestrator.analysis.diagnosis.steps import Floats, is_steady
 from orchestrator.analysis.diagnosis.throttling import clock_fall
-from orchestrator.common.text import duration
+from orchestrator.common.text import duration, number
 from orchestrator.record.run import Finding
 
 # How much slower, for how many seconds. Noise on a shared CPU is large, but it passes.
 _GPU_LASTING = ((1.1, 30.0), (1.3, 5.0))
 _LOG_LASTING = ((1.15, 60.0), (1.3, 10.0))
 _CPU_LASTING = ((1.3, 60.0), (1.5, 8.0))
+_RATE_RATIO = 1.15
 _BRIEF_RATIO = 1.3
 _BRIEF_EXCESS_SECONDS = 0.004
 _EDGE_STEPS = 4
@@ -41,22 +42,43 @@ def find(case: Case) -> Finding | None:
     unit, stretches = _stretches(case)
     slow = _lasting(case, stretches) or _brief(case, stretches)
     if not slow:
-        return None
+        return _falling_rate(case)
     first, last = stretches[0], slow[-1]
     ratio = last.median / first.median
     if case.explained_by("throttling") and clock_fall(case.run) - 1 >= (ratio - 1) / 2:
         return None
+    evidence = (
+        f"{unit} take {ratio:.2f} times as long in {last.name} as in {first.name}: "
+        f"{duration(last.median)} against {duration(first.median)}."
+    )
+    since = f" They are slower from {slow[0].name} on." if slow[1:] else ""
+    cost = sum(max(0, stretch.median - first.median) * stretch.count for stretch in slow)
+    return _finding(case, evidence + since, cost)
+
+
+def _falling_rate(case: Case) -> Finding | None:
+    """For a log that prints samples per second and no times."""
+    rates = np.array([rate for epoch in case.run.epochs for rate in epoch.step_rates])
+    if len(rates) < 9:
+        return None
+    early, _, late = np.array_split(rates, 3)
+    if np.median(early) < _RATE_RATIO * np.quantile(late, 0.75):
+        return None
+    before, after = (number(float(np.median(part))) for part in (early, late))
+    return _finding(case, f"The rate falls from {before} to {after} samples/s between the first and last third.", None)
+
+
+def _finding(case: Case, evidence: str, cost_seconds: float | None) -> Finding:
     command, inferred, advice = _reading(case)
     return Finding(
         "slowdown_over_time",
-        f"{unit} take {ratio:.2f} times as long in {last.name} as in {first.name}: "
-        f"{duration(last.median)} against {duration(first.median)}. They are slower from {slow[0].name} on.",
+        evidence,
         command,
         title="The run slows down",
         inferred=inferred,
         unknown="" if case.run.telemetry else "Without clocks and temperatures, heat cannot be ruled out.",
         advice=advice,
-        cost_seconds=sum(max(0, stretch.median - first.median) * stretch.count for stretch in slow),
+        cost_seconds=cost_seconds,
     )
 
 

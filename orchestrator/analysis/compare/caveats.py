@@ -1,0 +1,55 @@
+"""What else differs between two sides."""
+
+import math
+from typing import Any
+
+from orchestrator.analysis.compare.conditions import HARDWARE
+from orchestrator.analysis.compare.metrics import samples_per_step
+from orchestrator.analysis.compare.pairing import Pairing, Side, varying_keys
+from orchestrator.analysis.compare.scaling import SCALING_KEYS
+from orchestrator.common.text import value_text
+
+_BY_HARDWARE = ("target", "vendor", "device_model")
+
+
+def differences(pairing: Pairing, baseline: Side, candidate: Side) -> dict[str, tuple[Any, Any]]:
+    """Name: the baseline's value and the candidate's. What the key is meant to change is left out."""
+    before, after = _facts(pairing, baseline), _facts(pairing, candidate)
+    meant = {pairing.by, pairing.by.removeprefix("workload.")}
+    if pairing.by in _BY_HARDWARE:
+        meant |= set(HARDWARE) - {"cores_per_rank"}
+    if pairing.by in SCALING_KEYS:
+        meant |= {"gpu_count", "ranks", "cores_per_rank"}
+    found = {
+        name: (before[name], after[name])
+        for name in varying_keys([before, after])
+        if name in before and name in after and name not in meant and _release(before[name]) != _release(after[name])
+    }
+    if "gpu_count" in found:
+        found.pop("ranks", None)
+    if batches_differ(baseline, candidate) and pairing.by not in SCALING_KEYS and "batch" not in pairing.by:
+        old, new = (round(samples_per_step(side.runs[0]) or 0) for side in (baseline, candidate))
+        found["samples_per_step"] = (old, new)
+    return found
+
+
+def batches_differ(baseline: Side, candidate: Side) -> bool:
+    before, after = samples_per_step(baseline.runs[0]), samples_per_step(candidate.runs[0])
+    return bool(before and after and not math.isclose(before, after, rel_tol=0.05))
+
+
+def _facts(pairing: Pairing, side: Side) -> dict[str, Any]:
+    followers = {key: value for key, value in side.followers.items() if not pairing.in_own_group(key)}
+    crowding = {
+        name: any(getattr(run.environment, name) for run in side.runs) for name in ("oversubscribed", "shared_node")
+    }
+    return (
+        followers
+        | crowding
+        | {name: value for name, value in side.circumstances.items() if name != "global_batch_size"}
+    )
+
+
+def _release(value: Any) -> str:
+    """2.9.1+cu128 and 2.9.1+rocm6.4 are one release."""
+    return value_text(value).partition("+")[0] if isinstance(value, str) and value[:1].isdigit() else value_text(value)

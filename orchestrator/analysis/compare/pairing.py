@@ -1,0 +1,159 @@
+"""Which runs are repeats of each other, and which of those are fit to be compared."""
+
+import difflib
+import json
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.analysis.commands import is_log
+from orchestrator.analysis.compare.conditions import GROUPS, bears_on_result, circumstances, settings
+from orchestrator.common.errors import UserError
+from orchestrator.common.text import value_text
+from orchestrator.record.run import Run
+
+_USUAL_BASELINES = ("cuda", "fp32", "tf32", "none", "cold", "false", "null")
+
+
+@dataclass
+class Side:
+    """Repeats of one point, under the same circumstances."""
+
+    value: Any  # of the key compared by
+    point: dict[str, Any]  # the settings on which partners agree
+    followers: dict[str, Any]  # the settings that go with the value
+    circumstances: dict[str, Any]
+    runs: list[Run] = field(default_factory=list)
+
+
+class Pairing:
+    def __init__(self, runs: Sequence[Run], by: str, ignore: Collection[str] = ()) -> None:
+        group = by.removesuffix(".name")
+        self.by = group if group in GROUPS else by
+        self._settings = {id(run): settings(run) for run in runs}
+        self.swept = list(dict.fromkeys(key for run in runs for key in run.params))
+        self._configured = any(self.by in each for each in self._settings.values())
+        self._check_keys(runs, ignore)
+        self._following = {*ignore, *self._following_keys(runs)}
+
+    def value(self, run: Run) -> Any:
+        if self._configured:
+            return self._settings[id(run)].get(self.by)
+        return run.sweep if self.by == "sweep" else circumstances(run).get(self.by)
+
+    def values(self, runs: Sequence[Run]) -> list[Any]:
+        """In order of appearance. A setting may be unset, but a circumstance that is not known has no side."""
+        found = (value for value in map(self.value, runs) if self._configured or value is not None)
+        return list({value_text(value): value for value in found}.values())
+
+    def point(self, run: Run) -> dict[str, Any]:
+        return {key: value for key, value in self._bearing(run).items() if not self._follows(key)}
+
+    def sides(self, runs: Sequence[Run]) -> list[Side]:
+        sides: dict[str, Side] = {}
+        for run in runs:
+            followers = {key: value for key, value in self._bearing(run).items() if self._follows(key)}
+            side = Side(self.value(run), self.point(run), followers, circumstances(run))
+            sides.setdefault(_frozen(vars(side)), side).runs.append(run)
+        return list(sides.values())
+
+    def in_own_group(self, key: str) -> bool:
+        """Set by the option chosen. Single variables and swept keys are chosen apart from it."""
+        group = "target" if self.by in ("vendor", "device_model") and not self._configured else self.by
+        inside = key == group or (group in GROUPS and key.startswith(f"{group}."))
+        return inside and not key.startswith("env.vars.") and (key == group or key not in self.swept)
+
+    def _bearing(self, run: Run) -> dict[str, Any]:
+        found = self._settings[id(run)]
+        return {key: found[key] for key in found if key != self.by and (key in run.params or bears_on_result(key, run))}
+
+    def _follows(self, key: str) -> bool:
+        return key in self._following or self.in_own_group(key) or key.partition(".")[0] in self._following
+
+    def _following_keys(self, runs: Sequence[Run]) -> set[str]:
+        """Keys that a sweep zips with ours, or works out from it."""
+        sweeps = defaultdict(list)
+        for run in runs:
+            if self.by in run.params and not is_log(run):
+                sweeps[run.sweep].append(run)
+        following: set[str] = set()
+        for members in sweeps.values():
+            tied = {key for key in members[0].params if self._is_tied(key, members)}
+            points = defaultdict(list)
+            for run in members:
+                free = {key: value for key, value in run.params.items() if key not in tied and key != self.by}
+                points[_frozen(free)].append(self._settings[id(run)])
+            following |= tied | {key for point in points.values() for key in varying_keys(point)}
+        return following - {self.by}
+
+    def _is_tied(self, key: str, runs: list[Run]) -> bool:
+        pairs = {(value_text(run.params[self.by]), value_text(run.params.get(key))) for run in runs}
+        return len(pairs) == len({ours for ours, _ in pairs}) and len({theirs for _, theirs in pairs}) > 1
+
+    def _check_keys(self, runs: Sequence[Run], ignore: Collection[str]) -> None:
+        known = {"sweep", *(key for run in runs for key in (*self._settings[id(run)], *circumstances(run)))}
+        for key in (self.by, *ignore):
+            if key not in known:
+                near = [name for name in sorted(known) if name.endswith(f".{key}")] or difflib.get_close_matches(
+                    key, known, 1
+                )
+                hint = f"Did you mean {near[0]}? " if near else ""
+                raise UserError(f"these runs have no key {key}. {hint}{self.choices_text()}")
+
+    def choices_text(self) -> str:
+        varying = varying_keys(list(self._settings.values()))
+        keys = [key for key in self.swept if key in varying] or varying[:8]
+        return (
+            f"They differ in: {', '.join(keys)}." if keys else "They differ in no key; two sweeps compare --by sweep."
+        )
+
+
+def choose_baseline(values: Sequence[Any], asked: Any, by: str) -> Any:
+    """By default the customary value, else the smallest count, else the first."""
+    by_text = {value_text(value): value for value in values}
+    if asked is not None:
+        text = value_text(asked)
+        for spelling in (text, text.replace(" ", ""), text.lower(), f"{text}.0"):
+            if spelling in by_text:
+                return by_text[spelling]
+        raise UserError(f"no run has {by}={text}. The baseline must be one of: {', '.join(by_text)}.")
+    sizes = [math.prod(value) if _are_counts(value) else value for value in values]
+    if all(isinstance(size, int | float) for size in sizes):
+        return values[sizes.index(min(sizes))]
+    return next((by_text[text] for text in _USUAL_BASELINES if text in by_text), values[0])
+
+
+def disagreements(first: Side, second: Side) -> list[str]:
+    """A log knows only its labels, so it agrees with a trial of ours that does not contradict them."""
+    if is_log(first.runs[0]) != is_log(second.runs[0]):
+        keys = first.point.keys() & second.point.keys()
+    else:
+        keys = first.point.keys() | second.point.keys()
+    return sorted(key for key in keys if first.point.get(key) != second.point.get(key))
+
+
+def partners(candidate: Side, baselines: Sequence[Side]) -> list[Side]:
+    """Of the baselines at the same point, those whose circumstances are nearest."""
+    logged = is_log(candidate.runs[0])
+    matching = [
+        side
+        for side in baselines
+        if side.point == candidate.point or (is_log(side.runs[0]) != logged and not disagreements(side, candidate))
+    ]
+    distances = [len(varying_keys([side.circumstances, candidate.circumstances])) for side in matching]
+    return [side for side, distance in zip(matching, distances, strict=True) if distance == min(distances)]
+
+
+def varying_keys(mappings: Sequence[dict[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for mapping in mappings for key in mapping)
+    return [key for key in keys if any(mapping.get(key) != mappings[0].get(key) for mapping in mappings)]
+
+
+def _are_counts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, int) for item in value)
+
+
+def _frozen(value: dict[str, Any]) -> str:
+    return json.dumps(value, sort_keys=True, default=str)

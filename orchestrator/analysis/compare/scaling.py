@@ -1,0 +1,58 @@
+"""How well more ranks are used."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.analysis.commands import setting_of, workload_of
+from orchestrator.analysis.compare.conditions import gpu_count
+from orchestrator.analysis.compare.metrics import run_metrics, samples_per_step
+from orchestrator.analysis.compare.ratio import ratio_of
+from orchestrator.record.run import Run
+
+SCALING_KEYS = ("nodes", "gpus", "shards", "ranks_per_node")
+
+
+@dataclass(frozen=True)
+class Scaling:
+    kind: Literal["strong", "weak", "mixed"]  # what stays the same: a step's work, each rank's work, or neither
+    resources: float  # the candidate's GPUs or ranks over the baseline's
+    efficiency: float  # work per second and rank, over the baseline's
+    low: float | None
+    high: float | None
+
+
+def scaling_of(by: str, baseline: Sequence[Run], candidate: Sequence[Run]) -> Scaling | None:
+    before, after = _resources(baseline[0], by), _resources(candidate[0], by)
+    if by not in SCALING_KEYS or not before or not after or workload_of(baseline[0]) == "collectives":
+        return None
+    resources, size = after / before, _sample_size(candidate[0]) / _sample_size(baseline[0])
+    batches = samples_per_step(baseline[0]), samples_per_step(candidate[0])
+    # Without counts of samples: shards split one step's work, and other ranks each bring their own.
+    batch = batches[1] / batches[0] if batches[0] and batches[1] else 1 if by == "shards" else resources
+    sides = [[run_metrics(run) for run in side] for side in (baseline, candidate)]
+    for metric, factor in (("samples_per_second", size), ("mean_step_seconds", size * batch)):
+        if all(metric in figures for side in sides for figures in side):
+            first, second = ([figures[metric] for figures in side] for side in sides)
+            ratio = ratio_of(first, second, higher_is_better=metric == "samples_per_second")
+            low, high = (bound and bound * factor / resources for bound in (ratio.low, ratio.high))
+            return Scaling(_kind(by, size, batch, resources), resources, ratio.speedup * factor / resources, low, high)
+    return None
+
+
+def _kind(by: str, size: float, batch: float, resources: float) -> Literal["strong", "weak", "mixed"]:
+    if math.isclose(size * batch, 1, rel_tol=0.1) or (by == "shards" and size == 1):
+        return "strong"
+    return "weak" if math.isclose(size * batch, resources, rel_tol=0.1) else "mixed"
+
+
+def _resources(run: Run, by: str) -> int | None:
+    label = setting_of(run, by)
+    return gpu_count(run) or len(run.ranks) or (label if isinstance(label, int) else None)
+
+
+def _sample_size(run: Run) -> float:
+    """Voxels, where the workload's samples grow with a setting."""
+    scale = setting_of(run, "workload.problem_scale")
+    return 8.0**scale if workload_of(run) == "scaffold" and isinstance(scale, int) else 1.0
