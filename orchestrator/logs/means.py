@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 _MAX_ERROR = 0.05  # the share of a result that rounding in the log may account for
+_CLOCK_ERROR_SECONDS = 0.5
 _SETTLED_STEPS = 100  # from here on, a first batch that the log does not show matters little
 
 
@@ -37,14 +38,23 @@ def rounding(printed: bytes) -> float:
     return 0.5 * 10.0 ** -len(printed.partition(b".")[2])
 
 
-def steps_from_cumulative(steps: list[int], means: list[float]) -> list[float]:
-    """Step times from a bar's mean since its start.
+def cumulative_mean(step: int, seconds: float, elapsed_seconds: float, inverts: bool) -> float:
+    """A bar's mean step since its start: `seconds` from its rate, or that from its clock where this is finer."""
+    if seconds and _rate_error(step, seconds, inverts) <= _CLOCK_ERROR_SECONDS:
+        return seconds
+    return (elapsed_seconds + _CLOCK_ERROR_SECONDS) / step
 
-    The rate has two decimals, so lines are pooled until the time between them stands clear of the rounding.
-    """
+
+def _rate_error(step: int, seconds: float, inverts: bool) -> float:
+    """In the time so far, from a rate with two decimals. `inverts`: below 1 it/s, the bar shows s/it."""
+    return step * 0.005 * (min(seconds, 1) if inverts else seconds) ** 2
+
+
+def steps_from_cumulative(steps: list[int], means: list[float], inverts: bool) -> list[float]:
+    """Step times from a bar's mean since its start. Lines are pooled until their time stands clear of the rounding."""
 
     def error(index: int) -> float:
-        return steps[index] * 0.005 * min(means[index], 1) ** 2
+        return min(_rate_error(steps[index], means[index], inverts), _CLOCK_ERROR_SECONDS)
 
     seconds = means[:1] if steps[:1] == [1] else []
     start, latest = 0, None

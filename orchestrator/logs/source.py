@@ -29,7 +29,10 @@ class Source:
         head, chunks = _peek(iter(lambda: self._stream.read(BLOCK_BYTES), b""))
         if head.startswith(_GZIP):
             head, chunks = _peek(self._decompressed(chunks))
-        if encoding := _wide_encoding(head):
+        if head and not head.strip(b"\0"):  # a log that was emptied while it was being written starts with a hole
+            head, chunks = _peek(chunk.lstrip(b"\0") for chunk in chunks)
+            head = head or b"\0"
+        elif encoding := _wide_encoding(head):
             head, chunks = _peek(_as_utf8(chunks, encoding))
         if _is_binary(head):
             raise UserError(f"{self._name} is a binary file, not a log. Give a text file, plain or gzipped.")

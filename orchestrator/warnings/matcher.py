@@ -10,13 +10,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from orchestrator.warnings import strides, unknown
-from orchestrator.warnings.catalogue import GAP, Catalogue
+from orchestrator.warnings.catalogue import GAP, Catalogue, Entry
 from orchestrator.warnings.lines import TO_SHAPE, lines_with
 
 _SPACES = re.compile(rb"   *")
 # Python echoes the source line of a warning, and tracebacks that of a raise. Either may quote the message.
 _SOURCE_CODE = re.compile(rb"(?:warn|warning|warn_once|warning_once|raise \w{1,60})\( ?(?:[frbu]{0,2}[\"']|$)")
 _SOURCE_STRING = re.compile(rb"  [frbu]{0,2}[\"'].*[\"')],?$")
+_NOTICE = ""  # in place of an id
 _CACHE_BYTES = 4 << 20
 _CACHE_ENTRY_BYTES = 150
 
@@ -63,7 +64,7 @@ class Verdict(NamedTuple):
 
 class Matcher:
     def __init__(self, catalogue: Catalogue) -> None:
-        self._by_word, self._notices = _index(catalogue)
+        self._by_word = _index(catalogue)
         self._words = frozenset(self._by_word)
         self._seen: set[bytes] = set()
         self._seen_bytes = 0
@@ -97,9 +98,8 @@ class Matcher:
     def _verdict(self, shape: bytes, suspected: list[Rule]) -> Verdict:
         rules = tuple(rule for rule in suspected if rule.shape.is_in(shape)) if suspected else ()
         message = None if rules else unknown.masked_message(shape)
-        if message and self._notices.search(shape):
-            message = None
-        return Verdict(rules, message, strides.HINT in shape)
+        known = tuple(rule for rule in rules if rule.id != _NOTICE) if rules else ()
+        return Verdict(known, message, strides.HINT in shape)
 
 
 def matching_rules(rules: tuple[Rule, ...], line: bytes) -> dict[str, Rule]:
@@ -119,14 +119,16 @@ def single_spaced(text: bytes) -> bytes:
 
 
 def _is_source_code(shape: bytes) -> bool:
-    return bool(b"(" in shape and _SOURCE_CODE.search(shape)) or bool(_SOURCE_STRING.match(shape))
+    if (b"warn" in shape or b"raise " in shape) and _SOURCE_CODE.search(shape):
+        return True
+    return shape.startswith(b"  ") and bool(_SOURCE_STRING.match(shape))
 
 
 @lru_cache(maxsize=4)
-def _index(catalogue: Catalogue) -> tuple[dict[bytes, list[Rule]], re.Pattern[bytes]]:
-    """Rules by their longest inner word, since the outer ones may be glued to other text, and the notices."""
+def _index(catalogue: Catalogue) -> dict[bytes, list[Rule]]:
+    """Rules by their longest inner word, since the outer ones may be glued to other text."""
     by_word: dict[bytes, list[Rule]] = {b"": []}
-    for entry in catalogue.entries:
+    for entry in (*catalogue.entries, Entry(_NOTICE, "harmless", "", "", fragments=catalogue.notices)):
         unless = tuple(map(Fragment.parse, entry.unless))
         for fragment in (*map(Fragment.parse, entry.fragments), *(Fragment.parse(end, True) for end in entry.endings)):
             shape = fragment.shape()
@@ -134,5 +136,4 @@ def _index(catalogue: Catalogue) -> tuple[dict[bytes, list[Rule]], re.Pattern[by
             has_digits = any(b"0" in part for part in shape.parts)
             rule = Rule(entry.id, fragment, shape, max(shape.parts, key=len), has_digits, unless)
             by_word.setdefault(word, []).append(rule)
-    notices = [Fragment.parse(notice).shape().parts for notice in catalogue.notices]
-    return by_word, re.compile(b"|".join(b".{0,200}".join(map(re.escape, parts)) for parts in notices) or b"(?!)")
+    return by_word

@@ -85,7 +85,7 @@ class WarningScanner:
             return [(rule.id, rule.needle) for rule in matching_rules(verdict.rules, line).values()]
         if message not in self._unknown_ids and len(self._unknown_ids) < MAX_UNKNOWN_KINDS:
             self._unknown_ids[message] = unknown_id(message)
-        return [(self._unknown_ids.get(message, OTHER_UNKNOWN), message[:8])]
+        return [(self._unknown_ids.get(message, OTHER_UNKNOWN), message[:3])]
 
     def _begin(self, warning_id: str, data: bytes, line: bytes, needle: bytes, rank: int | None, **when: Any) -> None:
         entry, start = self._catalogue.get(warning_id), data.find(line)

@@ -15,7 +15,8 @@ _ANNOUNCEMENT = re.compile(
 )
 _LOGGER_NAME = re.compile(rb"\]? ?(?:[\w.]{1,80}: ?)?")
 _WORD = re.compile(rb"[A-Za-z\x80-\xff]{2}")
-_NUMBER = re.compile(rb"0[0.]*(?:x[0a-fA-F]+|e[-+]0+)?")
+_ADDRESS = re.compile(rb"0x[0a-fA-F]+")
+_HEX_AS_ZEROS = bytes.maketrans(b"abcdef", b"000000")
 _HASH = re.compile(rb"\b[0a-f]{8,}(?:-[0a-f]{4,}){0,4}\b")
 _KEY_BYTES = 200
 
@@ -28,9 +29,10 @@ def masked_message(shape: bytes) -> bytes | None:
     message = shape[found.end() : found.end() + 2 * _KEY_BYTES].strip()
     if not _WORD.search(message) or (len(message) < 80 and _LOGGER_NAME.fullmatch(message) and b":" in message):
         return None
-    if b"0" in message:
-        message = _NUMBER.sub(b"0", _HASH.sub(b"0", message)).replace(b"-0", b"0")
-    return message[:_KEY_BYTES]
+    message = _ADDRESS.sub(b"0", message) if b"0x" in message else message
+    if b"00000000" in message.translate(_HEX_AS_ZEROS):
+        message = _HASH.sub(b"0", message)
+    return message.translate(None, b"0.+- ")[:_KEY_BYTES]
 
 
 def unknown_id(message: bytes) -> str:

@@ -12,14 +12,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from orchestrator.logs.format import LOSS, Context, Line, LogFormat, clock_seconds, number
-from orchestrator.logs.means import steps_from_cumulative
+from orchestrator.logs.means import cumulative_mean, steps_from_cumulative
 from orchestrator.logs.timeline import MAX_STEPS, Timeline, set_median_rate
 from orchestrator.record.run import Epoch, Run
 
 _RATE = r"<_>(?:<num>|\?) ?(s/)?([A-Za-z]{1,12})(?:/s)?"
 _TQDM = rf"(?<![\d./])<int>(?:/<int>|[A-Za-z]{{1,12}}) \[<clock>(?:<(?:<clock>|\?))?,{_RATE}(?=[,\]])"
 _RICH = rf"<int>/(?:<int>|--) <_><clock> • (?:<clock>|-:--:--){_RATE}"
-_POSTFIX = (r"^[^\]]{0,400}?" + LOSS.removeprefix("(?i)"), r"(v_num)")
+_POSTFIX = (LOSS, r"(v_num)")
 _OTHER_WORK = re.compile(
     rb"(?i)(?<![a-z_/])(?:val|valid|validat\w+|test|testing|eval|evaluat\w+|sanity|predict\w*|infer\w*|(?:down|up)?loading"
     rb"|download|fetching|map|filter|scanning|caching|tokeniz\w+|generating|extracting|saving|writing|class +images"
@@ -43,12 +43,14 @@ class _Label(NamedTuple):
 class _Group:
     """Bars of one length and unit, one after another."""
 
+    unit: bytes
     timeline: Timeline = field(default_factory=lambda: Timeline(MAX_STEPS // 2))
     training: bool = False
     epoch: Epoch | None = None
     label: int | None = None
     draws: int = 0  # of the current bar
     elapsed_seconds: float = 0.0
+    earlier_seconds: float = 0.0  # of the bars before it
     rate: bytes = b""
     restarted: bool = False
     validating_until: int = 0
@@ -64,7 +66,7 @@ class Tqdm(LogFormat):
         super().__init__(context)
         self._groups: dict[tuple[bytes, bytes], _Group] = {}
         self._current: _Group | None = None
-        self._rich = False
+        self._rich = self._inverts = False
 
     def lines(self) -> list[Line]:
         return [
@@ -87,13 +89,13 @@ class Tqdm(LogFormat):
             self._other_work(lead, int(total or 0) - step)
             return None
         group = self._groups.get((total, unit)) or self._new_group((total, unit))
-        if not step or not rate or not number(rate):
+        if not step or not rate:
             group.restarted = not step
             return None
         if version:
             self.lightning = True
-        seconds, elapsed_seconds = number(rate) if inverted else _inverse(rate), clock_seconds(elapsed)
-        epoch = group.epoch
+        elapsed_seconds, epoch = clock_seconds(elapsed), group.epoch
+        seconds = self._step_seconds(step, rate, bool(inverted), elapsed_seconds)
         if epoch is None or self._is_new_bar(group, epoch.last_step or 0, step, label, elapsed_seconds, rate):
             epoch = self._begin_bar(group, label, int(total) if total else None, seconds if step == 1 else None)
         self._current, group.restarted, group.rate = group, False, rate
@@ -111,6 +113,13 @@ class Tqdm(LogFormat):
             group.timeline.add_step(epoch, step, seconds)
         return epoch.epoch
 
+    def _step_seconds(self, step: int, rate: bytes, inverted: bool, elapsed_seconds: float) -> float:
+        self._inverts = self._inverts or inverted
+        seconds = number(rate) if inverted else _inverse(rate)
+        if seconds and (self._rich or not self.lightning):
+            return seconds
+        return cumulative_mean(step, seconds, elapsed_seconds, self._inverts)
+
     def _other_work(self, lead: bytes, steps_left: int) -> None:
         self.lightning = self.lightning or any(mark in lead for mark in _LIGHTNING_MARKS)
         group = self._current
@@ -121,7 +130,7 @@ class Tqdm(LogFormat):
     def _new_group(self, key: tuple[bytes, bytes]) -> _Group:
         if len(self._groups) >= _MAX_GROUPS:
             del self._groups[min(self._groups, key=lambda other: _merit(self._groups[other]))]
-        return self._groups.setdefault(key, _Group())
+        return self._groups.setdefault(key, _Group(unit=key[1]))
 
     def _is_new_bar(self, group: _Group, last: int, step: int, label: _Label, elapsed: float, rate: bytes) -> bool:
         if label.epoch is not None and group.label is not None:
@@ -136,6 +145,7 @@ class Tqdm(LogFormat):
         number = 1 if label.epoch is None else label.epoch
         if group.epoch:
             number = max(number, group.epoch.epoch + 1)
+            group.earlier_seconds += group.elapsed_seconds
             # tqdm need not draw the last step of a bar that it clears.
             if not group.epoch.complete and total and (group.epoch.last_step or 0) >= 0.9 * total:
                 group.epoch.complete = True
@@ -146,21 +156,21 @@ class Tqdm(LogFormat):
         return group.epoch
 
     def result(self) -> Run | None:
-        key = max(self._groups, key=lambda key: _merit(self._groups[key]), default=None)
-        if key is None or not self._groups[key].timeline.epochs:
+        if not (groups := [group for group in self._groups.values() if group.epoch]):
             return None
-        group = self._groups[key]
+        outer = max(groups, key=_merit)
+        group = max((inner for inner in groups if _is_nested(inner, outer)), key=_merit, default=outer)
         run = group.timeline.run(Lightning.name if self.lightning else self.name)
         for epoch in run.epochs:
             if self.lightning and not self._rich:
-                epoch.step_seconds = steps_from_cumulative(epoch.step_numbers, epoch.step_seconds)
+                epoch.step_seconds = steps_from_cumulative(epoch.step_numbers, epoch.step_seconds, self._inverts)
             if epoch.complete:
                 epoch.remaining_seconds = None
-            if key[1] in _SAMPLE_UNITS and epoch.step_seconds:
+            if group.unit in _SAMPLE_UNITS and epoch.step_seconds:
                 run.facts["step_unit"] = "sample"
                 epoch.metrics["samples_per_second"] = len(epoch.step_seconds) / sum(epoch.step_seconds)
         set_median_rate(run)
-        if not group.training:
+        if not outer.training:
             run.notes.append("The progress bar does not say what it counts, which may not be training steps.")
         return run
 
@@ -183,9 +193,15 @@ def _label(description: bytes) -> _Label:
 
 @lru_cache(maxsize=1 << 14)
 def _inverse(rate: bytes) -> float:
-    return 1 / float(rate)
+    return 1 / float(rate) if float(rate) else 0.0
 
 
-def _merit(group: _Group) -> tuple[bool, int, int]:
-    """Of nested bars, the inner one has more lines, or more steps."""
-    return group.training, group.timeline.lines, (group.epoch.last_step or 0) if group.epoch else 0
+def _merit(group: _Group) -> tuple[bool, float, int]:
+    return group.training, group.earlier_seconds + group.elapsed_seconds, group.timeline.lines
+
+
+def _is_nested(inner: _Group, outer: _Group) -> bool:
+    """Whether `outer` counts epochs: it has a step for each of `inner`'s bars, and they fill much of its time."""
+    steps = sum(len(epoch.step_seconds) for epoch in outer.timeline.epochs.values())
+    one_each = inner is not outer and len(outer.timeline.epochs) == 1 and len(inner.timeline.epochs) >= steps
+    return one_each and _merit(inner)[1] >= 0.3 * _merit(outer)[1] and inner.timeline.lines > steps

@@ -5,7 +5,7 @@ Epoch: [0][  21/1424]   Time  1.175 ( 4.022)    Data  0.001 ( 0.722)    Loss 6.8
 
 from statistics import fmean, median
 
-from orchestrator.logs.format import VALIDATION, Context, Line, LogFormat, number
+from orchestrator.logs.format import VALIDATION, Context, Line, LogFormat, clock_seconds, number
 from orchestrator.logs.means import Reading, means_between, rounding
 from orchestrator.logs.timeline import mark_passed_epochs, set_median_rate
 from orchestrator.record.run import Epoch, Run
@@ -14,6 +14,7 @@ METER = r"[:=]?<_><num> ?s?<_>\(<_>(?:[Aa]vg:? ?)?<num> ?s?<_>\)"
 DATA = r"(?i)(?<![a-z_])(?:data(?:[ _]?load(?:ing)?)?(?:[ _]?time)?|load[ _]?time|DT)" + METER
 LOSS = r"(?i)(?<![\w-])loss[:=]?<_><value>(?:<_>\(<_><value>)?"
 _POSITION = r"(?:[\[(]|(?i:iter|step|batch):? )<_><int><_>/<_><int>(?![\])],? {0,4}[\[(]<_>\d+<_>/)(?! \(<_>\d+%\) \[)"
+_POSITION_WITHOUT_TOTAL = r"(?<=\d\])\[<_><int>()\]"
 _EPOCH = r"(?i)(?:epoch|train)[ :=\[#]{1,12}<int>(?!.{0,60}epoch[ :=\[#]{1,12}\d)|\[<_><int>(?:/\d{1,9})?\],?<_>$"
 _TRAINING = r"(?i)(epoch|train|iter|step)"
 _TIME = (
@@ -37,18 +38,26 @@ class ImageNet(LogFormat):
 
     def lines(self) -> list[Line]:
         before, after = (_EPOCH, _TRAINING), (_TIME, DATA, LOSS, _SPEED)
-        return [Line(b"0)", self._line, _POSITION, before, after, needs=1, unless=VALIDATION)]
+        steps = [
+            Line(hint, self._line, position, before, after, needs=1, unless=VALIDATION)
+            for hint, position in ((b"0)", _POSITION), (b"0s)", _POSITION), (b"0)", _POSITION_WITHOUT_TOTAL))
+        ]
+        return [*steps, Line(b" training takes ", self._epoch_time, r"EPOCH <int> training takes <clock>")]
+
+    def _epoch_time(self, epoch_number: bytes, clock: bytes) -> None:
+        if epoch := self.timeline.epochs.get(int(epoch_number)):
+            epoch.epoch_seconds, epoch.complete = clock_seconds(clock), True
 
     def _line(
         self, step: bytes, total: bytes, named: bytes, bracketed: bytes, word: bytes, *meters: bytes
     ) -> int | None:
         if named or bracketed:
-            return self.take(int(named or bracketed), int(step), int(total), *meters)
+            return self.take(int(named or bracketed), int(step), int(total or 0), *meters)
         if not word:
             return None
         if self._unnumbered in self._last and 2 * int(step) < self._last[self._unnumbered][0]:
             self._unnumbered += 1
-        return self.take(self._unnumbered, int(step), int(total), *meters)
+        return self.take(self._unnumbered, int(step), int(total or 0), *meters)
 
     def take(self, epoch_number: int, step: int, total: int, *meters: bytes) -> int:
         time, mean, wait, mean_wait, loss, mean_loss, rate = meters
@@ -58,7 +67,7 @@ class ImageNet(LogFormat):
         if epoch.last_step is None or step < self._first[epoch_number].step:
             self._begin(epoch, _reading(step, mean, mean_wait), seconds)
         if epoch.last_step is None or step > epoch.last_step:
-            epoch.last_step, epoch.total_steps = step, total
+            epoch.last_step, epoch.total_steps = step, total or None
             self._last[epoch_number] = step, mean, mean_wait
             if loss:
                 epoch.metrics["loss"] = float(mean_loss or loss)

@@ -71,16 +71,17 @@ class Keras(LogFormat):
         return _Bar(self.timeline.epoch(max(printed, self._bar.epoch.epoch + 1) if self._bar else printed))
 
     def _plain(self, elapsed: bytes, *fields: bytes) -> int | None:
-        samples = str(self._samples or "").encode()
-        return self._final(self._samples, float(elapsed), *fields) if samples or self._printed_epoch else None
+        return self._final(self._samples, float(elapsed), *fields) if self._printed_epoch is not None else None
 
     def _draw(self, step_text: bytes, total_text: bytes, eta: bytes, clock: bytes, *fields: bytes) -> int | None:
         step, total, seconds = int(step_text), int(total_text) if total_text else None, clock_seconds(clock)
-        _, value, unit, _ = fields
+        metrics, value, unit, _ = fields
         per_step = _seconds(value, unit)
         # TensorFlow 2.0 ends at 10000/1, and Keras 1 may overshoot.
         if total and step >= total and not eta and (seconds or (per_step or 0) * step < 1.5):
             return self._final(step, seconds, *fields)
+        if total and step >= total and eta and b" - val_" in metrics:  # some versions end an epoch on "ETA: 0s"
+            return self._final(step, 0, *fields)
         bar = self._bar = self._bar or self._next_bar()
         epoch = bar.epoch
         if epoch.complete:

@@ -44,6 +44,7 @@ class Scaffold(LogFormat):
         epoch.epoch_seconds, epoch.complete = float(seconds), True
         epoch.step_seconds = [float(step_seconds)] if step_seconds else []
         epoch.last_step = epoch.total_steps = int(steps) if steps else None
+        epoch.step_numbers = [epoch.last_step] if epoch.last_step else []
         return epoch.epoch + 1
 
     def _scores(self, number: bytes, *values: bytes) -> int:
@@ -54,12 +55,12 @@ class Scaffold(LogFormat):
 
     def _trained(self, seconds: bytes) -> None:
         """The older ScaFFold says this even when it only ran out of epochs, so it proves no convergence."""
-        self._metrics["train_seconds"] = float(seconds)
+        self._metrics["total_train_seconds"] = float(seconds)
 
     def _merit(self, seconds: bytes) -> None:
         self._trained(seconds)
         if float(seconds):
-            self._metrics["fom"] = 1e6 / float(seconds)
+            self._metrics["fom_per_megasecond"] = 1e6 / float(seconds)
 
     def result(self) -> Run | None:
         if not self.timeline.epochs and self.timeline.warmup_seconds is None and not self._metrics:

@@ -1,0 +1,95 @@
+import pytest
+from pytest import approx
+
+from orchestrator.record.summary import summarize
+
+
+def draw(label, step, total, elapsed, seconds, postfix="", inverts=True):
+    rate = "?it/s" if not step else f"{seconds:5.2f}s/it" if seconds > 1 and inverts else f"{1 / seconds:5.2f}it/s"
+    clock = "{}:{:02}:{:02}".format(int(elapsed) // 3600, *divmod(int(elapsed) % 3600, 60))
+    return f"\r{label}{100 * step // total:3}%|██ | {step}/{total} [{clock}<01:05, {rate}{postfix}]"
+
+
+def bar(label, total, seconds, postfix=""):
+    return (
+        "".join(draw(label, step, total, step * seconds, seconds, postfix) for step in [*range(total + 1), total])
+        + "\n"
+    )
+
+
+def test_both_units_and_redraws(read):
+    run = read(bar("Epoch 0: ", 10, 0.5, ", loss=0.25") + bar("Epoch 1: ", 10, 2))
+    assert run.format == "tqdm"
+    found = [(epoch.epoch, epoch.step_seconds, epoch.epoch_seconds) for epoch in run.epochs]
+    assert found == [(0, [0.5] * 10, 5), (1, [2] * 10, 20)]
+    assert (run.epochs[0].metrics, summarize(run).warmup_seconds) == ({"loss": 0.25}, 0.5)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        bar("Validation: ", 10, 9),
+        bar("Epoch 0 [val]: ", 10, 9),
+        bar("Loading checkpoint shards: ", 10, 9),
+        bar("", 40, 9),
+        bar("Epoch 0: ", 40, 0.01),
+        bar("    Class     Images  Instances: ", 10, 9),
+        " 50%|█ | 10/20 [00:50<00:50, 2.00MB/s]\n",
+    ],
+)
+def test_other_bars_are_left_out(read, other):
+    run = read(bar("Epoch 0: ", 10, 0.5) + other + bar("Epoch 1: ", 10, 0.5) + other)
+    assert [epoch.step_seconds for epoch in run.epochs] == [[0.5] * 10] * 2
+
+
+@pytest.mark.parametrize("label", ["Epoch {}: val_loss=0.1 ", "  {}/9   3.1G  0.05  640: ", "Train Epoch [{}/9] ", ""])
+def test_labels(read, label):
+    run = read("".join(bar(label.format(epoch), 4, 0.5) for epoch in (5, 6)))
+    assert [epoch.epoch for epoch in run.epochs] == ([5, 6] if label else [1, 2])
+    assert (run.warmups, bool(run.notes)) == ([], not label)
+
+
+def test_of_nested_bars_the_inner_one_counts_steps(read):
+    run = read("".join(bar("", 10, 0.5) + draw("Epoch: ", epoch, 3, 6 * epoch, 6) for epoch in (1, 2, 3)))
+    assert (len(run.epochs), summarize(run).step_seconds) == (3, 0.5)
+
+
+def test_pastes_with_only_last_lines_or_without_line_ends(read):
+    assert [e.epoch_seconds for e in read(draw("", 9, 9, 18, 2) + "\n" + draw("", 9, 9, 27, 3)).epochs] == [18, 27]
+    assert [
+        e.step_seconds for e in read((bar("Epoch 0: ", 3, 2) + bar("Epoch 1: ", 3, 4)).replace("\r", "")).epochs
+    ] == [
+        [2] * 3,
+        [4] * 3,
+    ]
+    (epoch,) = read("120it [01:00,  2.00it/s]").epochs
+    assert (epoch.step_seconds, epoch.total_steps, epoch.complete) == ([0.5], None, False)
+
+
+@pytest.mark.parametrize(("seconds", "inverts"), [(0.04, True), (3, True), (3, False), (400, False)])
+def test_lightnings_cumulative_rate_is_undone(read, seconds, inverts):
+    times = [20 + seconds] + [seconds] * 99 + [2 * seconds] * 100
+    draws = [draw("Epoch 0: ", n, 300, sum(times[:n]), sum(times[:n]) / n, ", v_num=1", inverts) for n in range(1, 201)]
+    run = read("".join(draws))
+    (epoch,) = run.epochs
+    assert (run.format, len(epoch.step_seconds), epoch.remaining_seconds) == ("lightning", 200, 65)
+    assert summarize(run).warmup_seconds == approx(times[0], rel=0.05)
+    assert epoch.step_seconds[1:60] == approx(times[1:60], rel=0.06)
+    assert epoch.step_seconds[-10:] == approx(times[-10:], rel=0.06)
+
+
+def test_lightning_1_counts_validation_in_the_epochs_bar(read):
+    text = "".join(draw("Epoch 0: ", n, 15, 2 * n, 2, ", v_num=1") for n in range(1, 11))
+    for n in range(1, 6):
+        text += draw("Validation DataLoader 0: ", n - 1, 5, 0, 0.1) + draw("Epoch 0: ", 10 + n, 15, 21, 21 / (10 + n))
+    (epoch,) = read(text).epochs
+    assert (epoch.step_numbers, epoch.epoch_seconds) == (list(range(1, 11)), 21)
+
+
+def test_lightnings_rich_bar(read):
+    run = read("Epoch 2/9 ━━━━━╺━━━━ 50/100 0:00:25 • 0:00:25 2.00it/s v_num: 0.000 train_loss: 0.5")
+    assert (run.format, run.epochs[0].epoch, run.epochs[0].step_seconds) == ("lightning", 2, [0.5])
+
+
+def test_a_programs_own_lines_are_preferred(read):
+    assert read(bar("Epoch 0: ", 30, 1) + "Epoch: [0][5/30] Time 0.5 (0.5)").format == "imagenet"

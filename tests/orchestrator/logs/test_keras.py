@@ -1,0 +1,106 @@
+import subprocess
+import sys
+
+import pytest
+from pytest import approx
+
+from orchestrator.record.summary import summarize
+
+BAR = "[" + "=" * 30 + "]"
+LINE = "\x1b[32m" + "━" * 20 + "\x1b[0m"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"600/600 {BAR} - 12s - loss: 0.2500",
+        f"600/600 {BAR} - 12s 20ms/step - loss: 0.2500 - val_loss: 0.3000",
+        f"600/600 {BAR} - ETA: 0s - loss: 0.3000\b\b\b\r600/600 {BAR} - 12s 20ms/step - loss: 0.2500",
+        f"  9/600 [>...] - ETA: 1:10 - loss: 0.9000 600/600 {BAR} - 12s - loss: 0.25",
+        f"    599/Unknown - 12s 20ms/step - loss: 0.3000\r600/600 {BAR} - 12s 20ms/step - loss: 0.2500",
+        f"50/50 {BAR} - 1s 9ms/step\n600/600 {BAR} - 12s 20ms/step - loss: 0.2500",
+        f"50/50 {BAR} - 1s 9ms/step - loss: 0.3000\n600/600 {BAR} - 12s 20ms/step - loss: 0.2500 - val_loss: 0.3",
+        "600/600 - 12s - loss: 0.2500",
+        "600/600 - 12s - loss: 0.2500 - 12s/epoch - 20ms/step",
+        "[default0]:600/600 - 12s - 20ms/step - accuracy: 0.5 - loss: 2.5000e-01",
+        f"600/600 {LINE} 0s 19ms/step - loss: 0.3000\r\x1b[1m600/600\x1b[0m {LINE} 12s 20ms/step - loss: 0.2500",
+    ],
+)
+def test_an_epoch_is_one_timed_line(read, line):
+    evaluation = f"600/600 {BAR} - 3s 5ms/step - loss: 0.1000"
+    run = read(f"Epoch 1/2\n{line}\nEpoch 2/2\n{line}\n{evaluation}\n")
+    assert run.format == "keras"
+    found = [(e.epoch, e.complete, e.epoch_seconds, e.step_seconds, e.metrics["loss"]) for e in run.epochs]
+    assert found == [(1, True, 12, [0.02], 0.25), (2, True, 12, [0.02], 0.25)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Train on 6000 samples, validate on 10 samples\nEpoch 1/2\n6000/6000 {BAR} - 12s 2ms/step - loss: 0.1",
+        f"Epoch 1/2\n6000/6000 {BAR} - 12s 2ms/sample - loss: 0.1",
+        "Train on 6000 samples\nEpoch 1/2\n - 12s - loss: 0.1",
+        "Train on 6000 samples\nEpoch 1/2\n12s - loss: 0.1",
+    ],
+)
+def test_steps_that_are_samples_say_so(read, text):
+    run = read(text)
+    assert (run.facts["step_unit"], summarize(run).samples_per_second) == ("sample", approx(500))
+
+
+def test_without_a_count_there_is_no_step_time(read):
+    summary = summarize(read("Epoch 1/2\n - 12s - loss: 0.1\nEpoch 2/2\n - 14s - loss: 0.1\n"))
+    assert (summary.epoch_seconds, summary.step_seconds) == (13, None)
+
+
+def test_the_mean_is_finer_than_a_rounded_step(read):
+    (epoch,) = read(f"Epoch 1/2\n1000/1000 {BAR} - 1650s 2s/step - loss: 0.1").epochs
+    assert (epoch.step_seconds, epoch.mean_step_seconds) == ([2], 1.65)
+
+
+def test_the_first_step_is_the_warmup_only_in_the_first_epoch(read):
+    draws = f"  1/100 {LINE} 13:12 8s/step - loss: 1.0\r 40/100 {LINE} 6s 100ms/step - loss: 0.9"
+    run = read(f"Epoch 1/9\n{draws}")
+    assert (summarize(run).warmup_seconds, summarize(run).step_seconds) == (8, 0.1)
+    assert (run.epochs[0].complete, run.epochs[0].remaining_seconds) == (False, 6)
+    assert read(f"Epoch 4/9\n{draws}").warmups == []
+
+
+def test_epochs_are_numbered_in_pastes_and_over_several_fits(read):
+    line = "10/10 - 5s - 500ms/step - loss: 0.1\n"
+    assert [epoch.epoch for epoch in read(f"{line}Epoch 8/9\n{line}").epochs] == [7, 8]
+    assert [epoch.epoch for epoch in read(f"Epoch 1/1\n{line}" * 3).epochs] == [1, 2, 3]
+    ranks = "".join(
+        f"[1,{rank}]<stdout>:{text}" for rank in (0, 1) for text in ("Epoch 1/2\n", line, "Epoch 2/2\n", line)
+    )
+    assert [epoch.epoch for epoch in read(ranks).epochs] == [1, 2]
+
+
+def test_downloads_and_predictions_are_not_training(read):
+    assert read(f"11490434/11490434 {BAR} - 2s 0us/step\n32/32 {LINE} 1s 20ms/step\nEpoch 1/5\n").format == "unknown"
+
+
+@pytest.mark.slow
+def test_what_keras_itself_prints(read, monkeypatch):
+    program = """
+import keras, numpy, time
+model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+x = numpy.ones((8, 2), "float32")
+pause = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: time.sleep(0.03))
+for verbose in (1, 2):
+    history = model.fit(x, x[:, :1], 2, 2, verbose, [pause], validation_split=0.25 * (verbose - 1)).history
+    model.evaluate(x, x[:, :1], 2, verbose)
+print(history["loss"][-1])
+"""
+    monkeypatch.setenv("KERAS_BACKEND", "torch")
+    output = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout
+    run = read(output)
+    assert [(epoch.epoch, epoch.total_steps, epoch.complete) for epoch in run.epochs] == [
+        (1, 4, True),
+        (2, 4, True),
+        (3, 3, True),
+        (4, 3, True),
+    ]
+    assert all(epoch.step_seconds[0] >= 0.029 for epoch in run.epochs)
+    assert run.epochs[-1].metrics["loss"] == approx(float(output.split()[-1]), abs=1e-4)
