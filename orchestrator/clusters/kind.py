@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 
+from orchestrator.common.errors import UserError
 from orchestrator.driver.work import Work
 from orchestrator.journal.folder import SweepFolder
-from orchestrator.plan.schema import ClusterSettings, TrialConfig
+from orchestrator.plan.schema import ClusterSettings, TargetSettings, TrialConfig
 from orchestrator.plan.trial import NodeShape, Plan
+from orchestrator.schedule.control import Control
+from orchestrator.schedule.survey import NodeSurvey
 
 
 class ClusterKind(ABC):
@@ -21,6 +24,10 @@ class ClusterKind(ABC):
     def pending_jobs(self, folder: SweepFolder) -> list[str]:
         """Descriptions of the sweep's batch jobs that are queued or running."""
         return []
+
+    def survey(self, settings: ClusterSettings, targets: list[TargetSettings], control: Control) -> list[NodeSurvey]:
+        """Probe every node through each target's Python."""
+        raise UserError(f"cluster={settings.kind} has no nodes to ask until a job runs. Run this inside an allocation.")
 
     @abstractmethod
     def run(self, work: Work) -> None:
@@ -38,3 +45,9 @@ class RayCluster(ClusterKind):
             from orchestrator.driver.drive import drive  # Ray reads its variables when it is imported
 
             drive(work)
+
+    def survey(self, settings: ClusterSettings, targets: list[TargetSettings], control: Control) -> list[NodeSurvey]:
+        with self.connect(settings):
+            from orchestrator.driver.survey import survey_cluster
+
+            return survey_cluster(targets, control)

@@ -4,6 +4,7 @@ from functools import cache
 
 from orchestrator.clusters.kind import ClusterKind
 from orchestrator.common.errors import UserError
+from orchestrator.journal.folder import SweepFolder
 from orchestrator.plan.schema import TrialConfig
 from orchestrator.plan.trial import NodeShape, Plan
 from workloads.config.parse import suggestion
@@ -28,3 +29,9 @@ def known_nodes(config: TrialConfig) -> list[NodeShape] | None:
 
 def describe_request(plan: Plan) -> list[str]:
     return cluster_kind(plan.trials[0].config["cluster"]["kind"]).describe_request(plan)
+
+
+def pending_jobs(folder: SweepFolder) -> list[str]:
+    """Imported logs name no cluster."""
+    name = folder.trials[0].config.get("cluster", {}).get("kind")
+    return cluster_kind(name).pending_jobs(folder) if name else []

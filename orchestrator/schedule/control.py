@@ -19,6 +19,7 @@ class Control:
     notify: Callable[[str], None] = lambda message: None
     stopping: threading.Event = field(default_factory=threading.Event)
     reason: str = "stopped"
+    signalled: bool = False
 
     def stop(self, reason: str) -> None:
         if not self.stopping.is_set():
@@ -36,6 +37,7 @@ class Control:
         def handle(number: int, _frame: object) -> None:
             if number == signal.SIGINT and self.stopping.is_set():
                 os._exit(INTERRUPTED_STATUS)
+            self.signalled = True
             self.stop("stopped by Ctrl-C" if number == signal.SIGINT else f"stopped by {signal.Signals(number).name}")
 
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN

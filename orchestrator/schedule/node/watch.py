@@ -213,7 +213,7 @@ class Watch(threading.Thread):
             with suppress(OSError):
                 pipe.log.close()
             if pipe.log.left_out_bytes:
-                note = f"{size(pipe.log.left_out_bytes)} of rank {pipe.rank}'s output is not in its log (limits.log_bytes)."
+                note = f"Rank {pipe.rank}'s log lacks {size(pipe.log.left_out_bytes)} of its output (limits.log_bytes)."
                 with self.outbox.edit() as report:
                     report.results.append({"notes": [note]})
         if self._program:
