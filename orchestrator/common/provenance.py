@@ -7,17 +7,17 @@ from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
-BUILT_FROM = _PACKAGE / "COMMIT"  # written when a wheel is built
+_BUILT_FROM = _PACKAGE / "COMMIT"  # written when a wheel is built
 
 
 @cache
 def own_commit() -> str | None:
-    if BUILT_FROM.is_file():
-        return BUILT_FROM.read_text().strip()
-    return checkout_commit(_PACKAGE.parent)
+    if _BUILT_FROM.is_file():
+        return _BUILT_FROM.read_text().strip()
+    return _checkout_commit(_PACKAGE.parent)
 
 
-def checkout_commit(root: Path) -> str | None:
+def _checkout_commit(root: Path) -> str | None:
     def git(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
