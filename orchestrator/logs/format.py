@@ -54,7 +54,8 @@ class Line:
             spans = self._spans(shape, found, start, following.start() if following else len(shape))
             if spans is not None:
                 yield itemgetter(*spans) if len(spans) > 1 else _one_field(spans[0])
-            found, start = following, found.end()
+            start = found.end()
+            found = following
 
     def _spans(self, shape: bytes, anchor: re.Match[bytes], start: int, end: int) -> list[slice] | None:
         if self.unless and _compiled(self.unless).search(shape, start, anchor.start()):

@@ -91,7 +91,7 @@ class WarningScanner:
         entry, start = self._catalogue.get(warning_id), data.find(line)
         first_line = self._lines_read[rank] + data.count(b"\n", 0, start) + 1
         severity = entry.severity if entry else "unknown"
-        self._counts[warning_id] = WarningCount(warning_id, severity, 0, "", first_line=first_line, **when)  # type: ignore[arg-type]
+        self._counts[warning_id] = WarningCount(warning_id, severity, 0, "", first_line=first_line, **when)
         example = self._examples[warning_id] = Example(line, line.translate(TO_SHAPE).find(needle))
         end = start + len(line)
         if not example.follow(data, end + (2 if data.startswith(b"\r\n", end) else 1)):

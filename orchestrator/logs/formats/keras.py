@@ -39,6 +39,7 @@ class Keras(LogFormat):
         super().__init__(context)
         self._bar: _Bar | None = None
         self._printed_epoch: int | None = None
+        self._planned_epochs = 0
         self._samples: int | None = None
         self._counts_samples = False
         self._drawn = False
@@ -47,24 +48,32 @@ class Keras(LogFormat):
         return [
             Line(b"0/", self._draw, _DRAW, after=(_METRICS, _PER_STEP), needs=1, glued=True),
             Line(b"0s - ", self._plain, _PLAIN, after=(_METRICS, _PER_STEP), needs=1),
-            Line(b"Epoch 0", self._header, r"Epoch <int>/\d+ *$"),
+            Line(b"Epoch 0", self._header, r"Epoch <int>/<int> *$"),
             Line(b"Train on 0", self._size, r"Train on <int> samples"),
         ]
 
     def _size(self, samples: bytes) -> None:
         self._samples = int(samples)
 
-    def _header(self, printed_text: bytes) -> int | None:
-        printed, bar = int(printed_text), self._bar
-        if bar and printed == self._printed_epoch and not bar.epoch.complete:
-            return None  # another rank's, or that of validation within the epoch
+    def _header(self, printed_text: bytes, planned_text: bytes) -> int | None:
+        printed, planned, bar = int(printed_text), int(planned_text), self._bar
+        if bar and not self._is_new_epoch(bar, printed, planned):
+            return None
         if bar and self._printed_epoch is None and len(self.timeline.epochs) == 1 and printed > 1:
             bar.epoch.epoch = printed - 1  # the paste began after that epoch's header
             self.timeline.epochs = {bar.epoch.epoch: bar.epoch}
-        self._printed_epoch = printed
+        self._printed_epoch, self._planned_epochs = printed, planned
         self._bar = self._next_bar(printed)
         self._bar.starts_run = printed == 1 and bar is None
         return self._bar.epoch.epoch if self._drawn else None
+
+    def _is_new_epoch(self, bar: _Bar, printed: int, planned: int) -> bool:
+        """A header may also be another rank's, or the "Epoch 1/N" that some versions print before validation."""
+        last = self._printed_epoch
+        if last is None or printed > last:
+            return True
+        fits_again = planned != self._planned_epochs or (printed == 1 and (last == planned or last > 2))
+        return fits_again and (bar.epoch.complete or (last > printed and bar.epoch.total_steps is None))
 
     def _next_bar(self, printed: int = 1) -> _Bar:
         """Numbers go on rising when fit() is called again."""

@@ -76,6 +76,22 @@ def test_epochs_are_numbered_in_pastes_and_over_several_fits(read):
     assert [epoch.epoch for epoch in read(ranks).epochs] == [1, 2]
 
 
+def test_ranks_without_prefixes_share_their_epochs(read):
+    line = "10/10 - 5s - loss: 0.1 - val_loss: 0.2\n"
+    run = read("Epoch 1/3\n" * 4 + f"{line}Epoch 2/3\n" * 4 + f"{line}Epoch 3/3\n" * 4 + line * 4)
+    assert [(epoch.epoch, epoch.complete) for epoch in run.epochs] == [(1, True), (2, True), (3, True)]
+
+
+def test_the_header_that_tensorflow_1_prints_before_validation(read):
+    def epoch(number):
+        return (
+            f"Epoch {number}/9\n 9/10 [===>.] - ETA: 0s - loss: 0.1Epoch 1/9\n2/2 {BAR} - 1s 9ms/step - loss: 0.2\n"
+            f"10/10 {BAR} - 5s 500ms/step - loss: 0.1 - val_loss: 0.2\n"
+        )
+
+    assert [found.step_seconds for found in read("".join(map(epoch, range(1, 6)))).epochs] == [[0.5]] * 5
+
+
 def test_downloads_and_predictions_are_not_training(read):
     assert read(f"11490434/11490434 {BAR} - 2s 0us/step\n32/32 {LINE} 1s 20ms/step\nEpoch 1/5\n").format == "unknown"
 
@@ -87,7 +103,7 @@ import keras, numpy, time
 model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 x = numpy.ones((8, 2), "float32")
-pause = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: time.sleep(0.03))
+pause = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: time.sleep(0.03))
 for verbose in (1, 2):
     history = model.fit(x, x[:, :1], 2, 2, verbose, [pause], validation_split=0.25 * (verbose - 1)).history
     model.evaluate(x, x[:, :1], 2, verbose)
