@@ -7,7 +7,7 @@ from statistics import geometric_mean as geometric_mean_of
 from typing import Any
 
 from orchestrator.analysis.compare.caveats import batches_differ, differences
-from orchestrator.analysis.compare.conditions import GROUPS, gpu_count
+from orchestrator.analysis.compare.conditions import gpu_count
 from orchestrator.analysis.compare.gap import Gap, explain_gap
 from orchestrator.analysis.compare.losses import loss_disagreement
 from orchestrator.analysis.compare.metrics import choose_metric, higher_is_better, run_metrics
@@ -104,12 +104,7 @@ class _Builder:
         self._empty, self._pairing, self._figures = empty, pairing, figures
         self._sides = pairing.sides([run for run in runs if run.reference in figures])
         self._unmeasured = [run for run in runs if run.reference not in figures]
-        varying = varying_keys([side.point for side in self._sides])
-        # A group's option stands for its keys, and a swept key for those that are worked out from it.
-        unswept = [key for key in varying if key.partition(".")[0] not in set(varying) & set(GROUPS) or key in GROUPS]
-        distinct = len({value_text(list(side.point.items())) for side in self._sides})
-        told_apart = len({value_text([side.point.get(key) for key in pairing.swept]) for side in self._sides})
-        self._shown = list(dict.fromkeys([*pairing.swept, *(unswept if told_apart < distinct else ())]))
+        self._shown = pairing.naming_keys(self._sides)
 
     def build(self) -> Comparison:
         baselines = [side for side in self._sides if self._is_baseline(side)]

@@ -20,6 +20,8 @@ def settings(run: Run) -> dict[str, Any]:
     """Dotted keys. A group's value is the option chosen."""
     flat = flatten(run.config)
     named = {group: flat.pop(f"{group}.name") for group in GROUPS if f"{group}.name" in flat}
+    if flat.get("workload.data") not in (None, "synthetic", "generated") and "workload.data" not in run.params:
+        flat["workload.data"] = "folder"  # a path; the dataset's fingerprint tells what is in it
     return run.params | flat | named | run.choices
 
 
@@ -47,12 +49,18 @@ def circumstances(run: Run) -> dict[str, Any]:
         "cores_per_rank": environment.cores_per_rank if environment.vendor == "cpu" else None,
         **environment.packages,
         "code_digest": environment.code_digest,
+        "function": _entry_name(run),
         "gpu_count": gpu_count(run),
         "ranks": len(run.ranks) or None,
         "format": run.format,
         **{name: run.facts.get(name) for name in _FACTS},
     }
     return {name: value for name, value in found.items() if value is not None}
+
+
+def _entry_name(run: Run) -> str | None:
+    entry = run.config.get("workload", {}).get("entry")
+    return entry.rpartition("/")[2] if isinstance(entry, str) else None
 
 
 def gpu_count(run: Run) -> int | None:

@@ -59,6 +59,15 @@ class Pairing:
             sides.setdefault(_frozen(vars(side)), side).runs.append(run)
         return list(sides.values())
 
+    def naming_keys(self, sides: Sequence[Side]) -> list[str]:
+        """The swept keys, and others too where those alone do not tell the points apart."""
+        points = [side.point for side in sides if not is_log(side.runs[0])]
+        names = {_frozen({key: point.get(key) for key in self.swept}) for point in points}
+        varying = varying_keys(points) if len(names) < len(set(map(_frozen, points))) else []
+        # A group's option stands for the group's keys.
+        others = [key for key in varying if "." not in key or key.partition(".")[0] not in varying]
+        return list(dict.fromkeys([*self.swept, *others]))
+
     def in_own_group(self, key: str) -> bool:
         """Set by the option chosen. Single variables and swept keys are chosen apart from it."""
         group = "target" if self.by in ("vendor", "device_model") and not self._configured else self.by

@@ -16,7 +16,7 @@ Indices = NDArray[np.intp]
 
 _SHARE = 0.1
 _PERIODIC = ((4.0, 3), (1.8, 5))  # times the usual step, and how many such stalls make a rhythm
-_PERIODIC_EXCESS_SECONDS = 0.02
+_EXCESS_SECONDS = 0.035  # more than a few of the scheduler's time slices, which have a rhythm too
 _SCATTERED_RATIO, _SCATTERED_STALLS, _SCATTERED_SHARE = 2.0, 6, 0.2
 _CPU_SCATTERED_RATIO, _CPU_SCATTERED_EXCESS_SECONDS = 5.0, 0.1
 _MINIMUM_STEPS = 12
@@ -72,7 +72,7 @@ def _periodic(case: Case, seconds: Floats, usual: Floats) -> tuple[Indices, int 
         return np.array([], dtype=np.intp), None
     starts = np.cumsum([0, *(len(steps.seconds) for steps in case.epochs)])
     for ratio, needed in _PERIODIC:
-        stalls = _stalls(seconds, usual, ratio, _PERIODIC_EXCESS_SECONDS)
+        stalls = _stalls(seconds, usual, ratio, _EXCESS_SECONDS)
         gaps = Counter(np.diff(stalls).tolist())
         # An epoch's first step is often slow, which is no stall.
         if len(stalls) < needed or np.isin(stalls, starts).all():
@@ -90,7 +90,7 @@ def _scattered(case: Case, seconds: Floats, usual: Floats) -> Indices:
     if case.on_cpu:
         stalls = _stalls(seconds, usual, _CPU_SCATTERED_RATIO, _CPU_SCATTERED_EXCESS_SECONDS)
     else:
-        stalls = _stalls(seconds, usual, _SCATTERED_RATIO, _PERIODIC_EXCESS_SECONDS)
+        stalls = _stalls(seconds, usual, _SCATTERED_RATIO, _EXCESS_SECONDS)
     throughout = len(set((3 * stalls // len(seconds)).tolist())) == 3
     return stalls if throughout and len(stalls) >= _SCATTERED_STALLS else stalls[:0]
 

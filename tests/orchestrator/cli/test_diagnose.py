@@ -1,0 +1,86 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from orchestrator.cli.app import build_app
+from orchestrator.common.errors import UserError
+
+MANUAL = Path(__file__).parents[3] / "docs" / "diagnosis.md"
+
+
+def diagnose(*arguments, text=None):
+    return (
+        CliRunner().invoke(build_app(), ["diagnose", *map(str, arguments)], input=text, catch_exceptions=False).stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "causes", "verdicts"),
+    [
+        ("imagenet-slower-second-epoch", 77, ["slowdown_over_time"], {"kfd-oversubscribed": "agrees"}),
+        ("imagenet-data-bound", 43, ["data_bound"], {"pil-exif": "harmless"}),
+        ("tf-cnn-resnet50-fp32", 11, [], {}),
+        ("tf-cnn-resnet50-fp16", 11, [], {}),
+        (
+            "keras-no-device-segfault",
+            5,
+            ["crash", "cpu_fallback"],
+            {"shell-core-dump": "fatal", "hip-no-device": "agrees", "keras-sample-weight": "harmless"},
+        ),
+        ("keras-unfinished-epoch", 0, [], {"tf-autotune": "harmless"}),
+        (
+            "scaffold-rocm-warmup",
+            0,
+            ["slow_warmup"],
+            {"ck-descriptor-check": "agrees", "ck-workspace": "agrees", "ddp-grad-strides": "harmless"},
+        ),
+    ],
+)
+def test_samples(shared_dir, name, steps, causes, verdicts):
+    document = json.loads(diagnose(shared_dir / "samples" / f"{name}.log", "--json"))
+    assert document["steps"] == steps
+    assert [finding["cause"] for finding in document["findings"]] == causes
+    assert {warning["id"]: warning["verdict"] for warning in document["warnings"]} == verdicts
+
+
+def test_the_manual_shows_the_real_answer(shared_dir, monkeypatch):
+    monkeypatch.chdir(shared_dir / "samples")
+    assert diagnose("scaffold-rocm-warmup.log") in MANUAL.read_text()
+
+
+def test_unknown_text_gets_no_timings_and_no_clean_bill():
+    document = json.loads(diagnose("-", "--json", text="hello\n"))
+    assert (document["format"], document["step_seconds"], document["findings"]) == ("unknown", None, [])
+    shown = diagnose("-", text="hello\n")
+    assert "No timings" in shown
+    assert "No finding" not in shown
+
+
+def test_log_text_stays_text():
+    shown = diagnose("-", text="RuntimeError: [bold]x[/bold] \x1b]0;title\x07:smile:\n")
+    assert "[bold]x[/bold] :smile:" in shown
+    assert "\x1b" not in shown
+
+
+def test_a_sites_own_warnings(tmp_path):
+    site = tmp_path / "site.yaml"
+    site.write_text("warnings: [{id: lustre, severity: slows, fragments: [evicted], meaning: M., remedy: Ask us.}]")
+    assert "Ask us." in diagnose("-", "--warnings", site, text="client evicted\n")
+
+
+def test_a_mistyped_name(tmp_path):
+    with pytest.raises(UserError, match="not a file, a sweep or a run"):
+        diagnose(tmp_path / "absent.log")
+
+
+def test_a_log_needs_no_heavy_library():
+    program = (
+        "import sys; from orchestrator.cli.app import build_app; build_app()(['diagnose', '-'], standalone_mode=False);"
+        "sys.exit(' '.join({'ray', 'torch', 'mlflow', 'scipy', 'hydra'} & set(sys.modules)) or 0)"
+    )
+    ended = subprocess.run([sys.executable, "-c", program], input="Killed\n", capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")
