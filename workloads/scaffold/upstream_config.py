@@ -123,7 +123,8 @@ def _layouts(values: Mapping[str, Any]) -> list[list[int]]:
     return [keys.shards_for(fixed | dict(zip(swept, each, strict=True))) for each in product(*swept.values())]
 
 
-def _optimizer(name: Any, notes: list[str]) -> str:
+def _optimizer(given: Any, notes: list[str]) -> str:
+    name = parse_value(str, given, "optimizer")
     if name in _OPTIMIZERS:
         return name
     notes.append(f"optimizer: {name!r} gives RMSprop, as in ScaFFold, where only ADAM and SGD give anything else.")

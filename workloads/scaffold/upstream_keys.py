@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from workloads.config.errors import SettingError
+from workloads.config.parse import parse_value
 from workloads.scaffold.data.spec import Era
 
 RENAMED = {"seed": "dataset_seed", "batch_size": "local_batch_size", "learning_rate": "starting_learning_rate"}
@@ -65,9 +66,7 @@ def no_effect_note(keys: Iterable[str]) -> str:
 
 
 def precision_for(torch_amp: Any, era: Era) -> str:
-    if torch_amp not in (0, 1):
-        raise SettingError(f"torch_amp must be 0 or 1, not {torch_amp!r}")
-    if not torch_amp:
+    if not parse_value(bool, torch_amp, "torch_amp"):
         return "fp32"
     return "fp16" if era == "report" else "bf16"
 
@@ -82,15 +81,15 @@ def compiles(execution_mode: Any) -> bool | None:
 def shards_for(values: Mapping[str, Any]) -> list[int]:
     """Counts for depth, height and width, from either era's pair of keys."""
     if not any(key in values for key in NEW_SHARD_KEYS):
-        count, axis = values.get("num_shards", 2), values.get("shard_dim", 2)
-        if not (_is_count(count) and type(axis) is int and 0 <= axis <= 2):
+        count, axis = (parse_value(int, values.get(key, 2), key) for key in OLD_SHARD_KEYS)
+        if count < 1 or axis not in (0, 1, 2):
             raise SettingError(f"num_shards ({count!r}) must be at least 1, and shard_dim ({axis!r}) 0, 1 or 2")
         return [count if each == axis else 1 for each in range(3)]
     if any(key in values for key in OLD_SHARD_KEYS):
         raise SettingError("give num_shards and shard_dim, or dc_num_shards and dc_shard_dims, not keys of both pairs")
-    dims = _as_list(values.get("dc_shard_dims", [2, 3, 4]))
-    counts = _as_list(values.get("dc_num_shards", [1] * len(dims)))
-    if not all(map(_is_count, counts)):
+    dims = parse_value(list[int], values.get("dc_shard_dims", [2, 3, 4]), "dc_shard_dims")
+    counts = parse_value(list[int], values.get("dc_num_shards", [1] * len(dims)), "dc_num_shards")
+    if min(counts, default=0) < 1:
         raise SettingError(f"dc_num_shards must be one list of positive counts, such as [1,1,2], not {counts!r}")
     if not all(dim in (2, 3, 4) for dim in dims) or not len(set(dims)) == len(dims) == len(counts):
         raise SettingError(
@@ -99,11 +98,3 @@ def shards_for(values: Mapping[str, Any]) -> list[int]:
         )
     by_dim = dict(zip(dims, counts, strict=True))
     return [by_dim.get(dim, 1) for dim in (2, 3, 4)]
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and value >= 1
-
-
-def _as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]

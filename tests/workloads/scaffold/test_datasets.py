@@ -169,7 +169,9 @@ def test_scaffolds_datasets_are_found_and_read_in_place(ours, tmp_path, version,
 @pytest.mark.parametrize("version", [1, 4])
 def test_a_scaffold_dataset_of_other_settings_is_left_alone(ours, tmp_path, version):
     write_upstream(tmp_path / "0123456789ab/20260101-000000__abc", ours, version)
-    assert isinstance(obtain(tiny(dataset_seed=1).dataset, tmp_path, quiet).dataset, stored.StoredDataset)
+    obtained = obtain(tiny(dataset_seed=1).dataset, tmp_path, quiet)
+    assert isinstance(obtained.dataset, stored.StoredDataset)
+    assert "none was used" in obtained.notes[0]
 
 
 def test_version_1_numbers_classes_by_their_place_in_the_split(ours, tmp_path):

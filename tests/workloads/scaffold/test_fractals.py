@@ -103,6 +103,6 @@ def test_the_search_takes_the_first_candidates_that_pass():
 
 
 def test_a_hopeless_search_ends(monkeypatch):
-    monkeypatch.setattr(categories, "_MOST_FRUITLESS_BLOCKS", 2)
+    monkeypatch.setitem(categories._MOST_FRUITLESS_BLOCKS, "current", 2)
     with pytest.raises(SettingError, match=r"none of 32 .*variance_threshold=0\.99"):
         categories.search(replace(tiny().dataset, variance_threshold=0.99), quiet)

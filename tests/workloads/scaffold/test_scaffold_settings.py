@@ -101,9 +101,11 @@ def test_an_unknown_optimizer_is_rmsprop_and_says_so(file):
         ("seed: 1\ndataset_seed: 2", "one setting"),
         ("shard_dim: 3", "0, 1 or 2"),
         ("num_shards: 2\ndc_num_shards: [1, 1, 2]", "both pairs"),
-        ("dc_num_shards: [[1, 1, 2], [1, 2, 2]]", "one list"),
+        ("dc_num_shards: [[1, 1, 2], [1, 2, 2]]", "must be a whole number"),
         ("dc_num_shards: [2, 2]\ndc_shard_dims: [2, 2]", "a different one"),
-        ("torch_amp: 2", "0 or 1"),
+        ("dc_num_shards: [1, 0, 2]", "positive counts"),
+        ("torch_amp: 2", "true or false"),
+        ("optimizer:", "optimizer must be text"),
         ("execution_mode: fast", "execution_mode must be one of"),
     ],
 )

@@ -17,9 +17,9 @@ from workloads.scaffold.data.spec import DatasetSpec
 
 Progress = Callable[[str, int, int], None]
 
-# About 2 in 100 candidates pass the current test, and 1 in 100,000 that of the report era.
+# About 2 in 100 candidates pass the current test, and a few in a million that of the report era.
 _BLOCK_CANDIDATES = {"current": 16, "report": 10_000}
-_MOST_FRUITLESS_BLOCKS = 400
+_MOST_FRUITLESS_BLOCKS = {"current": 400, "report": 2000}
 # Short orbits rule out nearly all report-era candidates. Their ranges are rough, so the bar is lower.
 _SIEVES = ((12, 0.25), (128, 0.5))
 
@@ -36,7 +36,7 @@ def search(spec: DatasetSpec, progress: Progress) -> np.ndarray:
             if len(found) >= spec.n_categories:
                 return np.stack(found[: spec.n_categories])
             fruitless = 0 if accepted else fruitless + 1
-            if fruitless == _MOST_FRUITLESS_BLOCKS:
+            if fruitless == _MOST_FRUITLESS_BLOCKS[spec.era]:
                 raise SettingError(
                     f"none of {fruitless * _BLOCK_CANDIDATES[spec.era]:,} candidate fractals in a row passed "
                     f"workload.variance_threshold={spec.variance_threshold:g}. Lower it"

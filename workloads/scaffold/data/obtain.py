@@ -27,10 +27,15 @@ def obtain(
     """Every rank calls this. `root` is a dataset, or a folder of them. Ranks need not share its disk."""
     with ranks.sharing_mistakes():
         obtained = _users_own(spec, root, from_scratch)
-    _require_same(obtained and obtained.dataset.fingerprint, root)
+    _require_same(obtained.dataset.fingerprint if obtained else None, root)
     if obtained is None:
         obtained = _cached_or_built(spec, root, progress, None if from_scratch else library, from_scratch)
         _require_same(obtained.dataset.fingerprint, root)
+        if not from_scratch and upstream.upstream_folders(root):
+            obtained.notes.append(
+                f"ScaFFold's datasets under {root} were made with other settings, so none was used. "
+                "To read one anyway, set workload.dataset_dir to its own folder."
+            )
     return obtained
 
 

@@ -60,11 +60,15 @@ def is_upstream(folder: Path) -> bool:
     return (folder / "volumes" / "training").is_dir()
 
 
-def find_upstream(root: Path, spec: DatasetSpec) -> UpstreamDataset | None:
-    """The newest dataset under `root` that was made with these settings, for choice in this era."""
+def upstream_folders(root: Path) -> list[Path]:
+    """The finished datasets in a ScaFFold cache. Unfinished ones are hidden."""
     folders = (file.parent for file in root.glob(f"*/*/{_CONTENTS}"))
-    finished = [folder for folder in folders if not folder.name.startswith(".") and is_upstream(folder)]
-    matches = [folder for folder in finished if _was_made_with(folder, spec)]
+    return [folder for folder in folders if not folder.name.startswith(".") and is_upstream(folder)]
+
+
+def find_upstream(root: Path, spec: DatasetSpec) -> UpstreamDataset | None:
+    """The newest dataset under `root` that was made with these settings. Those of the same era come first."""
+    matches = [folder for folder in upstream_folders(root) if _was_made_with(folder, spec)]
     matches.sort(key=lambda each: (era_of(_version(_meta(each), each)) == spec.era, each.name), reverse=True)
     wanted = (spec.training_volumes, spec.validation_volumes)
     opened = (open_upstream(folder) for folder in matches)
@@ -156,8 +160,10 @@ def _was_made_with(folder: Path, spec: DatasetSpec) -> bool:
         meta = _meta(folder)
         _version(meta, folder)
         subset = {"dataset_seed" if key == "seed" else key: value for key, value in _subset(meta).items()}
-        if stated := [key for key in _MATCHED_KEYS if key in subset]:
-            return all(subset[key] == getattr(spec, key) for key in stated)
+        if any(subset[key] != getattr(spec, key) for key in _MATCHED_KEYS if key in subset):
+            return False
+        if "dataset_seed" in subset:
+            return True
         return _contents(folder) == dict(enumerate(composition.contents(spec).reshape(spec.volumes, -1).tolist()))
     except SettingError:
         return False
