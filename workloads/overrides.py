@@ -55,7 +55,7 @@ def _value(tokens: deque[str]) -> Any:
     token = tokens.popleft()
     if token not in _CLOSERS:
         return _scalar(token.strip())
-    items = []
+    items: list[Any] = []
     while tokens[0] != _CLOSERS[token]:
         if items and tokens.popleft() != ",":
             raise ValueError

@@ -20,6 +20,7 @@ from workloads.config.settings import Point, Precision, Program, Shards, Workloa
 from workloads.overrides import put, read_overrides
 
 _USAGE_STATUS = 2
+_INTERRUPTED_STATUS = 130
 
 
 @dataclass
@@ -130,7 +131,7 @@ def _run(settings: WorkloadSettings, options: Options, point: Point, arguments: 
     console = Console(_variable("RANK", 0), _variable("WORLD_SIZE", 1), sys.stdout)
     console.document |= {"config": {**asdict(options), "workload": asdict(settings)}}
     console.send({"type": "result", "facts": preview.facts, "notes": preview.notes})
-    errors = FirstError(console.send)
+    errors, interrupted = FirstError(console.send), False
     try:
         spec = RankSpec(
             workload=asdict(settings),
@@ -143,13 +144,14 @@ def _run(settings: WorkloadSettings, options: Options, point: Point, arguments: 
         rank.run(spec, console.send, errors.report)
     except BaseException as error:
         errors.report(error)
+        interrupted = isinstance(error, KeyboardInterrupt)
     shutil.rmtree(scratch, ignore_errors=True)
     if _variable("RANK", 0) == 0:
         console.finish()
         if arguments.json:
             with os.fdopen(document_descriptor, "w") as output:
                 print(_strict_json(console.document), file=output)
-    return {None: 0, "exception": 1}.get(errors.kind, _USAGE_STATUS)
+    return _INTERRUPTED_STATUS if interrupted else {None: 0, "exception": 1}.get(errors.kind, _USAGE_STATUS)
 
 
 def _folder(path: Path) -> Path:

@@ -52,6 +52,7 @@ class Bench:
         self._recorder = Recorder(self.device, self._clock, self._reporter, lead_in)
         self._stopwatch = Stopwatch(self._recorder)
         self._progress_label: str | None = None
+        self._had_timed_steps = self._had_untimed_steps = False
 
     @property
     def cache_dir(self) -> Path:
@@ -121,13 +122,9 @@ class Bench:
 
     def log(self, /, **metrics: Any) -> None:
         """Record numbers or one-element tensors: averaged over the epoch, or outside one, for the whole run."""
-        self._recorder.settle()
-        if timeline := self._recorder.timeline:
-            timeline.metrics.add(metrics)
-        else:
-            values = Metrics()
-            values.add(metrics)
-            self._reporter.result(metrics=values.means())
+        # Traced, our growing lists would make torch.compile start over at every step.
+        log = torch.compiler.disable(self._log) if torch.compiler.is_compiling() else self._log
+        log(metrics)
 
     def fact(self, /, **values: Any) -> None:
         """Record what was run, such as a count of parameters."""
@@ -163,6 +160,8 @@ class Bench:
                     self._recorder.send_epoch()
                 raise
         self._recorder.send_epoch()
+        if self._had_untimed_steps and not self._had_timed_steps:
+            self.note("No step was timed: every bench.steps() loop ran inside a phase. Move the training loop out.")
 
     @contextmanager
     def _epoch(self, number: int) -> Iterator[None]:
@@ -177,6 +176,7 @@ class Bench:
 
     def _timed_steps(self, iterable: Iterable[Batch], samples: Samples) -> Iterator[Batch]:
         recorder = self._recorder
+        self._had_timed_steps = True
         total = _length(iterable)
         step: Step | None = None
         start = recorder.before_fetch(0, total)
@@ -190,11 +190,21 @@ class Bench:
                 recorder.end_step()
 
     def _untimed_steps(self, iterable: Iterable[Batch]) -> Iterator[Batch]:
+        self._had_untimed_steps = True
         total = _length(iterable)
         for done, batch in enumerate(iterable, 1):
             yield batch
             if time.monotonic() >= self._reporter.next_progress_time:
                 self._reporter.progress(done, total)
+
+    def _log(self, metrics: dict[str, Any]) -> None:
+        self._recorder.settle()
+        if timeline := self._recorder.timeline:
+            timeline.metrics.add(metrics)
+        else:
+            values = Metrics()
+            values.add(metrics)
+            self._reporter.result(metrics=values.means())
 
     def _make_profiler(self) -> Profiler:
         return Profiler(self.device, self.output_dir / f"trace-{self.rank}.json")

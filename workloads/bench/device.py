@@ -122,7 +122,7 @@ def describe_device(device: torch.device) -> dict[str, Any]:
         model = _proc_value("/proc/cpuinfo", "model name")
         return {"model": model, "pci_address": None, "uuid": None, "memory_bytes": None}
     properties = torch.cuda.get_device_properties(device)
-    place = [getattr(properties, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
+    place: list[Any] = [getattr(properties, f"pci_{part}_id", None) for part in ("domain", "bus", "device")]
     uuid = getattr(properties, "uuid", None)
     return {
         "model": properties.name,

@@ -1,5 +1,6 @@
 """The marks noted during an epoch, and the seconds that they amount to."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -94,5 +95,5 @@ def _total_samples(steps: list[Step]) -> float | None:
     counts = [float(step.samples) for step in steps if step.samples is not None]
     if not counts or len(counts) < len(steps):
         return None
-    total = sum(counts)
+    total = math.fsum(counts)
     return int(total) if total.is_integer() else total

@@ -218,3 +218,13 @@ def test_each_rank_keeps_its_own_steps(make_rig, tmp_path):
         (1, "epoch", [1]),
         (1, "epoch", [2, 2]),
     ]
+
+
+def test_a_run_whose_steps_are_all_inside_a_phase_is_told_so(make_rig):
+    rig = make_rig()
+    with rig.bench.running():
+        for _ in rig.bench.epochs():
+            with rig.bench.phase("training"):
+                list(rig.bench.steps(range(2)))
+    assert rig.column("step_seconds") == [[]]
+    assert "No step was timed" in rig.notes()[0]

@@ -93,3 +93,23 @@ def test_watching_changes_no_result_and_compiles_into_one_graph(tmp_path):
     trial = Trial.of_source(tmp_path, source).succeed()
     assert {"gradient_reduction", "buffer_broadcast"} <= trial.messages(1, "epoch")[0]["communication"].keys()
     assert trial.text(0) == ""
+
+
+def test_bench_may_be_used_inside_a_compiled_step(tmp_path):
+    source = """
+        import torch
+        def run(bench):
+            @torch.compile(backend="eager")
+            def step(value):
+                with bench.autocast():
+                    value = value * 2
+                with bench.communication("sum"):
+                    torch.distributed.all_reduce(value)
+                bench.log(loss=value)
+
+            for index in bench.steps(range(12)):
+                step(torch.tensor([float(index)]))
+                torch._dynamo.config.error_on_recompile = True
+    """
+    trial = Trial.of_source(tmp_path, source).succeed()
+    assert trial.messages(0, "epoch")[0]["metrics"] == {"loss": 22}

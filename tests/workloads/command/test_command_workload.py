@@ -3,10 +3,12 @@ import os
 import random
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from orchestrator.logs.reader import LogReader
 from workloads.command.settings import CommandSettings
 from workloads.config.errors import SettingError
 from workloads.config.settings import Point, Program
@@ -18,6 +20,13 @@ def argv(words, **params):
     settings = CommandSettings(argv=words, params=params)
     settings.check()
     return settings.program(POINT, Path("/files")).argv
+
+
+def run_command(overrides, **variables):
+    command = [sys.executable, "-m", "workloads.command", *overrides]
+    return subprocess.run(
+        command, env=os.environ | variables, cwd=Path(__file__).parents[3], capture_output=True, text=True
+    )
 
 
 def test_placeholders():
@@ -87,11 +96,24 @@ def test_a_file_that_travelled_is_named_by_its_copy(tmp_path):
 def test_under_torchruns_variables_the_program_takes_the_ranks_place(per, output):
     words = [sys.executable, "-c", "import os, sys; print(os.environ['RANK'], sys.argv[1])", "{text}"]
     overrides = [f"workload.argv={json.dumps(words)}", "+workload.params.text=a b", f"workload.per={per}"]
-    done = subprocess.run(
-        [sys.executable, "-m", "workloads.command", *overrides],
-        env=os.environ | {"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "2"},
-        cwd=Path(__file__).parents[3],
-        capture_output=True,
-        text=True,
-    )
+    done = run_command(overrides, RANK="1", LOCAL_RANK="1", WORLD_SIZE="2")
     assert (done.returncode, done.stdout, done.stderr) == (0, output, "")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("keras"), reason="needs Keras 3")
+def test_real_keras_training_gives_timings(tmp_path):
+    (tmp_path / "fit.py").write_text(
+        "import sys, keras, numpy\n"
+        "model = keras.Sequential([keras.layers.Dense(1)])\n"
+        "model.compile('sgd', 'mse')\n"
+        "model.fit(numpy.ones((32, 2)), numpy.ones(32), epochs=int(sys.argv[1]), batch_size=int(sys.argv[2]))\n"
+    )
+    words = [sys.executable, str(tmp_path / "fit.py"), "{epochs}", "{batch}"]
+    overrides = [f"workload.argv={json.dumps(words)}", "+workload.params.batch=8", "epochs=2"]
+    reader = LogReader()
+    reader.feed(run_command(overrides, KERAS_BACKEND="torch", KERAS_HOME=str(tmp_path)).stdout)
+    run = reader.result()
+    assert [(epoch.epoch, epoch.total_steps) for epoch in run.epochs] == [(1, 4), (2, 4)]
+    assert run.epochs[1].metrics["loss"] < run.epochs[0].metrics["loss"]
+    assert run.epochs[1].step_seconds
