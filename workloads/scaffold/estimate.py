@@ -16,6 +16,11 @@ _ACTIVATION_BYTES = {"fp32": 4, "tf32": 4, "bf16": 2, "fp16": 2}
 _LOSS_TENSORS = 5  # as large as the logits, and alive together
 _OPTIMIZER_STATES = {"adam": 2, "rmsprop": 1, "sgd": 0}
 
+# Resident on CPU beside the live tensors, fitted to scales 5 and 6: Python with torch, and the freed
+# blocks that malloc holds on to. The latter stop growing, since it returns blocks of 32 MiB and more.
+_RUNTIME_BYTES = 500 * 2**20
+_MOST_HEAP_SLACK_BYTES = 256 * 2**20
+
 
 def parameters(classes: int, poolings: int, base_channels: int = 64) -> int:
     """The exact count of trainable values, which is the same for both norms."""
@@ -87,7 +92,8 @@ def memory_per_rank_bytes(
     in_optimizer = weight_bytes * (2 if states and on_gpu else 1)
     input_bytes = voxels * (INPUT_CHANNELS * _FLOAT_BYTES + _INDEX_BYTES)
     held_bytes = (1 + states) * weight_bytes + input_bytes
-    return round(held_bytes + max(in_decoder, in_encoder, in_optimizer))
+    live_bytes = round(held_bytes + max(in_decoder, in_encoder, in_optimizer))
+    return live_bytes if on_gpu else _RUNTIME_BYTES + live_bytes + min(live_bytes // 2, _MOST_HEAP_SLACK_BYTES)
 
 
 def _convolutions(classes: int, poolings: int, base_channels: int) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
 from itertools import product
 from math import prod
 from typing import Any
@@ -38,7 +39,7 @@ class Mesh:
         # A group of its own even with one replica, so that halos never queue behind gradients.
         self.group: dist.ProcessGroup | None = None
         if self.shard_count > 1:
-            self.group, _ = dist.new_subgroups(self.shard_count)
+            self.group, _ = dist.new_subgroups(self.shard_count, timeout=_default_group_timeout())
 
     def slices(self, edge: int) -> tuple[slice, slice, slice]:
         """This rank's part of a cube with `edge` voxels a side."""
@@ -70,6 +71,13 @@ class Mesh:
             return tensor
         total: Tensor = _SumOverShards.apply(tensor, self.group)
         return total
+
+
+def _default_group_timeout() -> timedelta:
+    """A new group would get NCCL's ten minutes instead, and a neighbour's autotuning can take longer."""
+    world: Any = dist.group.WORLD
+    timeout: timedelta = world._get_backend(world._device_types[0]).options._timeout
+    return timeout
 
 
 class _SumOverShards(torch.autograd.Function):

@@ -4,6 +4,7 @@ import random
 import warnings
 from collections import Counter
 from contextlib import contextmanager
+from datetime import timedelta
 from functools import partial
 from itertools import product
 from math import prod
@@ -196,6 +197,7 @@ def check_mesh():
     )
     assert mesh.slices(6) == (slice(0, 6), slice(rank % 3 * 2, rank % 3 * 2 + 2), slice(0, 6))
     assert mesh.sum_over_shards(torch.tensor(rank)) == (3, 12)[mesh.replica]
+    assert mesh.group._get_backend(torch.device("cpu")).options._timeout == timedelta(minutes=5)  # as the fixture's
     assert Mesh((3, 1, 2)).coordinates == (rank // 2, 0, rank % 2)
     with pytest.raises(ValueError, match=r"\[1, 3, 1\] must each divide the edge of 8"):
         mesh.slices(8)
