@@ -40,6 +40,7 @@ class Keras(LogFormat):
         self._bar: _Bar | None = None
         self._printed_epoch: int | None = None
         self._planned_epochs = 0
+        self._announced_samples: int | None = None  # for the next fit()
         self._samples: int | None = None
         self._counts_samples = False
         self._drawn = False
@@ -53,7 +54,7 @@ class Keras(LogFormat):
         ]
 
     def _size(self, samples: bytes) -> None:
-        self._samples = int(samples)
+        self._announced_samples = int(samples)
 
     def _header(self, printed_text: bytes, planned_text: bytes) -> int | None:
         printed, planned, bar = int(printed_text), int(planned_text), self._bar
@@ -62,6 +63,8 @@ class Keras(LogFormat):
         if bar and self._printed_epoch is None and len(self.timeline.epochs) == 1 and printed > 1:
             bar.epoch.epoch = printed - 1  # the paste began after that epoch's header
             self.timeline.epochs = {bar.epoch.epoch: bar.epoch}
+        if self._announced_samples or printed <= (self._printed_epoch or 0):
+            self._samples, self._announced_samples = self._announced_samples, None
         self._printed_epoch, self._planned_epochs = printed, planned
         self._bar = self._next_bar(printed)
         self._bar.starts_run = printed == 1 and bar is None

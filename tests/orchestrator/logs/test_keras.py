@@ -48,6 +48,11 @@ def test_steps_that_are_samples_say_so(read, text):
     assert (run.facts["step_unit"], summarize(run).samples_per_second) == ("sample", approx(500))
 
 
+def test_the_number_of_samples_holds_for_one_fit(read):
+    run = read("Train on 100 samples\nEpoch 1/1\n2s - loss: 0.1\nEpoch 1/1\n9s - loss: 0.1\n")
+    assert [epoch.step_seconds for epoch in run.epochs] == [[0.02], []]
+
+
 def test_without_a_count_there_is_no_step_time(read):
     summary = summarize(read("Epoch 1/2\n - 12s - loss: 0.1\nEpoch 2/2\n - 14s - loss: 0.1\n"))
     assert (summary.epoch_seconds, summary.step_seconds) == (13, None)
