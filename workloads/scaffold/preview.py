@@ -48,6 +48,7 @@ def describe(settings: ScaffoldSettings, point: Point) -> Preview:
         precision=point.precision,
         optimizer=settings.optimizer,
         activation_checkpointing=settings.activation_checkpointing,
+        on_gpu=point.on_gpu is not False,
     )
     facts: dict[str, int | float | str] = {
         "parameters": estimate.parameters(*network),

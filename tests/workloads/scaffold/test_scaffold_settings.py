@@ -153,3 +153,12 @@ def test_only_a_reduced_run_is_called_not_the_benchmark():
     assert preview().notes == []
     assert "not the benchmark" in preview(base_channels=4).notes[0]
     assert "not the benchmark" in preview(max_steps=4).notes[0]
+
+
+def test_a_cpu_ranks_estimate_includes_the_process_itself():
+    small = ScaffoldSettings(problem_scale=4, base_channels=4)
+    cpu, gpu, unknown = (
+        small.preview(Point(1, 1, (1, 1, 1), "fp32", 1, on_gpu)).facts["estimated_memory_bytes"]
+        for on_gpu in (False, True, None)
+    )
+    assert gpu == unknown < 2**24 < cpu
