@@ -1,5 +1,5 @@
 # @package _global_
-# `loader` on the CPU, with a model that is quicker than decoding, so that the points with files are starved.
+# `loader` on the CPU, with a model that is quicker than decoding, so that it waits for files.
 defaults:
   - loader
 
@@ -7,6 +7,9 @@ gpus: 0
 precision: fp32
 repeats: 1
 epochs: 2
+env:
+  vars:
+    OMP_NUM_THREADS: "1" # threads that wait for each other crawl on a busy machine
 workload:
   model: squeezenet1_1
   mode: inference

@@ -10,6 +10,9 @@ gpus: 0
 precision: fp32
 repeats: 1
 epochs: 2
+env:
+  vars:
+    OMP_NUM_THREADS: "1" # threads that wait for each other crawl on a busy machine
 workload:
   model: squeezenet1_1
   batch_size: 4

@@ -7,6 +7,9 @@ notes:
   - A smoke test on a small U-Net.
 gpus: 0
 precision: fp32
+env:
+  vars:
+    OMP_NUM_THREADS: "1" # threads that wait for each other crawl on a busy machine
 workload:
   problem_scale: 4
   base_channels: 8

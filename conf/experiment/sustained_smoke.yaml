@@ -8,6 +8,9 @@ notes:
 gpus: 0
 epochs: 8
 telemetry_seconds: 0.5
+env:
+  vars:
+    OMP_NUM_THREADS: "1" # threads that wait for each other crawl on a busy machine
 workload:
   model: squeezenet1_1
   batch_size: 4

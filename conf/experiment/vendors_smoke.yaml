@@ -8,6 +8,9 @@ notes:
 gpus: 0
 repeats: 1
 epochs: 2
+env:
+  vars:
+    OMP_NUM_THREADS: "1" # threads that wait for each other crawl on a busy machine
 workload:
   batch_size: 4
   image_size: 32
