@@ -26,6 +26,9 @@ def command(
     precision: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Short for --label precision=NAME.")
     ] = None,
+    log_format: Annotated[
+        str | None, typer.Option("--format", metavar="NAME", help="The logs' format. Default: detect it.")
+    ] = None,
     experiment: Annotated[str, typer.Option(metavar="NAME", help="MLflow experiment.")] = "sweepbench",
     uri: UriOption = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Folder of the new sweep.")] = None,
@@ -39,7 +42,7 @@ def command(
     labels, store = labels_by_file([*shorthands, *(label or ())], len(files)), resolve_uri(uri)
     if len({path.resolve() for path in files}) < len(files):
         raise UserError("a file is named twice, and would count as two repeats. Name each once.")
-    logs = [(path, _read(path), each) for path, each in zip(files, labels, strict=True)]
+    logs = [(path, _read(path, log_format), each) for path, each in zip(files, labels, strict=True)]
     folder = store_logs(logs, uri=store, experiment=experiment, out=out)
     try:
         sync_sweep(folder, store)
@@ -50,10 +53,10 @@ def command(
         _show(folder, as_json)
 
 
-def _read(path: Path) -> "Run":
+def _read(path: Path, log_format: str | None) -> "Run":
     from orchestrator.logs.read import read_log
 
-    run = read_log(path)
+    run = read_log(path, log_format=log_format)
     if not (run.epochs or run.metrics or run.warmups or run.warnings or run.failure):
         raise UserError(f"{path} holds no timings or warnings that sweepbench can read. Nothing was imported.")
     return run

@@ -19,12 +19,14 @@ def command(
     from orchestrator.tracking.server import serving
     from orchestrator.tracking.uri import resolve_uri, sweep_uri
 
-    store = sweep_uri(find_sweep(sweep), uri) if sweep or local_sweeps() else resolve_uri(uri)
+    folder = find_sweep(sweep) if sweep or local_sweeps() else None
+    store = sweep_uri(folder, uri) if folder else resolve_uri(uri)
     shown = printable(redact_text(store))
     if store.startswith(("http:", "https:", "databricks")):
         print(f"The store is a server with a UI of its own. Open {shown}")
         return
     with serving(store, port) as server:
-        print(f"MLflow's UI on {shown}\n\n  {server.url}\n", flush=True)
+        url = server.runs_url(folder.manifest.experiment) if folder else server.url
+        print(f"MLflow's UI on {shown}\n\n  {url}\n", flush=True)
         print(f"From another machine: ssh -L {server.port}:127.0.0.1:{server.port} HOST. Ctrl-C ends it.", flush=True)
         server.wait()

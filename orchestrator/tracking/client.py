@@ -29,6 +29,7 @@ _DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+_TRAINING = {"mlflow.experimentKind": "custom_model_development"}  # MLflow's word for training, as against traces
 _PAGE_RUNS = 200
 _REASON_CHARACTERS = 240
 _LASTING_CODES = ("PERMISSION_DENIED", "UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "INVALID_PARAMETER_VALUE")
@@ -91,7 +92,7 @@ def experiment_for_writing(client: "MlflowClient", uri: str, name: str) -> str:
         client.delete_experiment(experiment.experiment_id)
     database = sqlite_file(uri)
     try:
-        return client.create_experiment(name, artifact_root(database).as_uri() if database else None)
+        return client.create_experiment(name, artifact_root(database).as_uri() if database else None, _TRAINING)
     except MlflowException:
         if made_meanwhile := client.get_experiment_by_name(name):
             return made_meanwhile.experiment_id

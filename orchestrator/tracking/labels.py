@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.common.mappings import flatten
-from orchestrator.common.text import counted, duration, params_text
+from orchestrator.common.text import counted, duration, params_text, value_text
 from orchestrator.record.run import Finding, Run
 from orchestrator.tracking.names import VALUE_BYTES, valid_pairs, valid_value
 
 MAX_WARNING_IDS = 50  # that get a tag and a metric of their own
+_SELF_EXPLAINING = ("target", "workload", "precision")
 _NAME_BYTES = 200
 _LINE_CHARACTERS = 110
 _VERDICT_TAGS = ("cause.", "causes", "failure", "reason")
@@ -32,7 +33,9 @@ class Outcome:
 
 def run_name(run: Run) -> str:
     """What tells a trial from its neighbours comes first, since MLflow's columns and legends cut the rest."""
-    swept = params_text({key.removeprefix("workload."): value for key, value in run.params.items()})
+    plain = [value_text(run.params[key]) for key in _SELF_EXPLAINING if key in run.params]
+    named = {key.removeprefix("workload."): value for key, value in run.params.items() if key not in _SELF_EXPLAINING}
+    swept = " ".join([*plain, params_text(named)]).strip()
     repeat = f" #{run.repeat + 1}" if run.repeat or run.config.get("repeats", 1) != 1 else ""
     return " ".join(valid_value(f"{swept or run.choices.get('workload', '')}{repeat} ({run.id})", _NAME_BYTES).split())
 

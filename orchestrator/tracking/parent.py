@@ -8,7 +8,7 @@ from orchestrator.journal.folder import Manifest
 from orchestrator.record.codec import encode
 from orchestrator.tracking.artifacts import table_tag, write_table
 from orchestrator.tracking.labels import Outcome, sweep_description
-from orchestrator.tracking.names import COMPLETE_TAG, DESCRIPTION_TAG, digest, valid_pairs
+from orchestrator.tracking.names import COMPLETE_TAG, DESCRIPTION_TAG, digest, valid_pairs, valid_value
 from orchestrator.tracking.remote import PARENT, RemoteRun, RemoteSweep
 
 _TRIALS_TABLE = "trials.json"
@@ -16,7 +16,8 @@ _COLUMNS = ("trial", "params", "status", "reason", "run_id")
 
 
 def parent_for(manifest: Manifest, remote: RemoteSweep) -> RemoteRun:
-    return remote.runs.get(PARENT) or remote.create(PARENT, manifest.id, manifest.created_at, {})
+    name = f"{valid_value(manifest.name, 100)} ({manifest.id})"
+    return remote.runs.get(PARENT) or remote.create(PARENT, name, manifest.created_at, {})
 
 
 def send_parent(manifest: Manifest, parent: RemoteRun, outcomes: list[Outcome], *, live: bool) -> None:

@@ -1,5 +1,6 @@
 """MLflow's own server on loopback, for as long as we live."""
 
+import json
 import os
 import signal
 import socket
@@ -8,10 +9,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from typing import IO, NoReturn
+from urllib.parse import quote
 
 from orchestrator.common.errors import UserError
 from orchestrator.common.secrets import redact_text
@@ -36,15 +38,23 @@ class Server:
     def url(self) -> str:
         return f"http://{HOST}:{self.port}"
 
+    def runs_url(self, experiment: str) -> str:
+        """The experiment's table of runs, or the front page if there is none."""
+        answer = self._get(f"/api/2.0/mlflow/experiments/get-by-name?experiment_name={quote(experiment)}")
+        if answer is None:
+            return self.url
+        experiment_id = json.loads(answer)["experiment"]["experiment_id"]
+        return f"{self.url}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+
     def answers(self) -> bool:
-        connection = HTTPConnection(HOST, self.port, timeout=5)
-        try:
-            connection.request("GET", "/health")
-            return connection.getresponse().status == 200
-        except (OSError, HTTPException):
-            return False
-        finally:
-            connection.close()
+        return self._get("/health") is not None
+
+    def _get(self, path: str) -> bytes | None:
+        with suppress(OSError, HTTPException), closing(HTTPConnection(HOST, self.port, timeout=30)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.read() if response.status == 200 else None
+        return None
 
     def wait(self) -> NoReturn:
         """The server never ends by itself unless something is wrong."""

@@ -25,7 +25,7 @@ def test_mlflow_takes_every_key_and_none_collide():
 
 def test_names_begin_with_what_was_swept():
     run = Run("t07", params={"target": "rocm", "workload.width": [1, 2]}, config={"repeats": 3}, repeat=1)
-    assert run_name(run) == "target=rocm width=[1,2] #2 (t07)"
+    assert run_name(run) == "rocm width=[1,2] #2 (t07)"
     assert run_name(Run("t1", choices={"workload": "ops"})) == "ops (t1)"
 
 

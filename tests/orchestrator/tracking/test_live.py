@@ -1,8 +1,5 @@
 import socket
-import subprocess
-import sys
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import closing
 
 import psutil
 import pytest
@@ -21,9 +18,9 @@ from tests.orchestrator.tracking.journals import (
     trial,
     write,
 )
+from tests.orchestrator.tracking.processes import gone, python
 
 pytestmark = pytest.mark.slow
-REPOSITORY = Path(__file__).resolve().parents[3]
 DRIVER = """
 import sys
 from pathlib import Path
@@ -42,23 +39,6 @@ with LiveTracking(folder) as tracking:
     print(flush=True)
     input()
 """
-
-
-@contextmanager
-def python(*arguments):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen([sys.executable, *map(str, arguments)], cwd=REPOSITORY, **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_killed_driver_and_a_second_sweep_on_one_new_store(tmp_path):

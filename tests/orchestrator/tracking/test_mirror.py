@@ -63,7 +63,7 @@ def test_a_sweep_as_mlflows_client_sees_it(tmp_path, uri):
         "t2": "FAILED",
     }
     first, tags = runs["t1"], runs["t1"].data.tags
-    assert (first.info.run_name, first.info.run_id) == ("target=cuda (t1)", folder.load_run("t1").run_id)
+    assert (first.info.run_name, first.info.run_id) == ("cuda (t1)", folder.load_run("t1").run_id)
     assert tags["mlflow.parentRunId"] == runs["parent"].info.run_id
     names = ("target", "vendor", "precision", "torch_version", "warnings", "warning.unknown-1a")
     assert [tags[name] for name in names] == ["cuda", "cuda", "bf16", "2.9", "unknown-1a", "true"]
