@@ -96,7 +96,8 @@ def test_scaffolds_first_epoch_is_timed_by_its_bar(read):
     "text",
     [
         "epoch,overall_loss,train_dice,epoch_duration\n1,0.5,0.25,1234.5\n2,0.25,0.125,1200.0\n",
-        "sep=;\r\nMy run;;;\r\nEpoch;overall_loss;train_dice;Epoch Duration\r\n1;0,5;0,25;1.234,5\r\n;;;\r\n2;0,25;0,125;1200",
+        "sep=;\r\nRun;;;\r\nEpoch;overall_loss;train_dice;Epoch Duration\r\n"
+        "1;0,5;0,25;1.234,5\r\n;;;\r\n2;0,25;0,125;1200",
         '"epoch","overall_loss","train_dice","epoch_duration",\n"1","0.5","0.25","1,234.50",\n2.0,0.25,1.25E-01,"1,200",',
         "epoch_duration\tepoch\toverall_loss\ttrain_dice\r1200\t2\t0.25\t0.125\r1234.5\t1\t0.5\t0.25\r",
     ],
