@@ -20,7 +20,7 @@ def command(
     """Show the state and results of a sweep, running or ended."""
     from orchestrator.cli.progress import ProgressDisplay
     from orchestrator.cli.sweeping import report_sweep
-    from orchestrator.clusters.registry import pending_jobs
+    from orchestrator.clusters.registry import job_problems, pending_jobs
     from orchestrator.common.text import printable
     from orchestrator.driver.work import unfinished
     from orchestrator.journal.find import find_sweep
@@ -33,6 +33,6 @@ def command(
                 display.activity = "waiting" if driven else ", ".join(jobs)
                 time.sleep(_ASK_SECONDS if driven else _ASK_BATCH_SYSTEM_SECONDS)
     jobs = pending_jobs(folder)
-    for job in jobs:
-        console(stderr=as_json).print(printable(job))
+    for line in jobs + job_problems(folder):
+        console(stderr=as_json).print(printable(line), soft_wrap=True)
     report_sweep(folder, as_json, still_running=bool(jobs or folder.claimed_roles()))

@@ -31,7 +31,9 @@ def begin_sweep(plan: Plan, out: Path | None = None, recorded_files: Files | Non
     require_possible(plan)
     load_catalogue()
     configs = planned_configs(plan)
-    uri = resolve_uri(next(iter(configs.values())).tracking.uri)
+    first = next(iter(configs.values()))
+    cluster_kind(first.cluster.kind).check(configs, out)
+    uri = resolve_uri(first.tracking.uri)
     return Work(create_sweep(plan, configs, uri, out, recorded_files), configs, Control()), uri
 
 
@@ -41,6 +43,10 @@ def carry_out(work: Work, uri: str | None = None) -> None:
     display = ProgressDisplay(folder, list(work.configs))
     control.notify = display.say
     display.say(f"Sweep {folder.id}: {counted(len(work.configs), 'trial')} to run")
+    if work.configs and (kind := cluster_kind(work.cluster.kind)).detaches(work.cluster):
+        with control.stopped_by_signals():
+            kind.run(work)
+        return
     patience = folder.trials[0].config.get("tracking", {}).get("wait_seconds", TrackingSettings().wait_seconds)
     with LiveTracking(folder, uri) as tracking, display.shown():
         if work.configs:

@@ -1,7 +1,9 @@
 """What a kind of cluster must do. Its module may not load Ray until trials run."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 from orchestrator.common.errors import UserError
 from orchestrator.driver.work import Work
@@ -11,6 +13,8 @@ from orchestrator.plan.trial import NodeShape, Plan
 from orchestrator.schedule.control import Control
 from orchestrator.schedule.survey import NodeSurvey
 
+_BATCH_KINDS = "Add cluster=slurm, cluster=flux or cluster=kubernetes."
+
 
 class ClusterKind(ABC):
     def known_nodes(self, config: TrialConfig) -> list[NodeShape] | None:
@@ -19,6 +23,23 @@ class ClusterKind(ABC):
 
     def describe_request(self, plan: Plan) -> list[str]:
         """Lines for `plan` about what would be asked of the cluster."""
+        return []
+
+    def check(self, configs: Mapping[str, TrialConfig], out: Path | None) -> None:
+        """Raise UserError if the cluster would refuse the sweep, before its folder is made."""
+        if next(iter(configs.values())).cluster.detach:
+            raise UserError(f"only a sweep of batch jobs can detach. {_BATCH_KINDS}")
+
+    def scripts(self, configs: Mapping[str, TrialConfig], out: Path | None) -> list[str]:
+        """What would be submitted."""
+        raise UserError(f"only a sweep of batch jobs has a script. {_BATCH_KINDS}")
+
+    def detaches(self, settings: ClusterSettings) -> bool:
+        """Whether `run` returns while the trials go on."""
+        return False
+
+    def job_problems(self, folder: SweepFolder) -> list[str]:
+        """Why the sweep's latest batch jobs ended early."""
         return []
 
     def pending_jobs(self, folder: SweepFolder) -> list[str]:

@@ -13,6 +13,7 @@ from workloads.config.registry import load_object
 KINDS = {
     "local": "orchestrator.clusters.local:LocalCluster",
     "existing": "orchestrator.clusters.existing:ExistingCluster",
+    "slurm": "orchestrator.clusters.slurm:SlurmCluster",
 }
 
 
@@ -32,6 +33,13 @@ def describe_request(plan: Plan) -> list[str]:
 
 
 def pending_jobs(folder: SweepFolder) -> list[str]:
+    return _kind_of(folder).pending_jobs(folder)
+
+
+def job_problems(folder: SweepFolder) -> list[str]:
+    return _kind_of(folder).job_problems(folder)
+
+
+def _kind_of(folder: SweepFolder) -> ClusterKind:
     """Imported logs name no cluster."""
-    name = folder.trials[0].config.get("cluster", {}).get("kind")
-    return cluster_kind(name).pending_jobs(folder) if name else []
+    return cluster_kind(folder.trials[0].config.get("cluster", {}).get("kind") or "existing")

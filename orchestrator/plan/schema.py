@@ -13,6 +13,8 @@ class SlurmSettings:
     time: str | None = setting(None, "Time limit of a job, as sbatch spells it: 90, 1:30:00 or 1-12:00:00.")
     modules: list[str] = setting(list, "Environment modules to load in the job.")
     directives: list[str] = setting(list, "Further options for the scheduler, such as --constraint=mi300a.")
+    nodes: int | None = setting(None, "Nodes of a job, if more than its largest trial needs.", minimum=1)
+    image: str | None = setting(None, "Kubernetes: a container image that has sweepbench and torch.")
 
 
 @dataclass
@@ -36,6 +38,14 @@ class ClusterSettings(SlurmSettings):
     wait_seconds: float = setting(3600.0, "How long to wait for nodes that other work holds.", minimum=0)
     interface: str | None = setting(None, "Network interface for collectives. Default: that of the node's address.")
     launch: Literal["fork", "exec"] = setting("fork", "Fork ranks from a parent that has loaded torch, or exec them.")
+    detach: bool = setting(False, "Return once the batch jobs are submitted.")
+    stop_seconds: float = setting(60.0, "How long before its time limit a job stops its trials.", minimum=0)
+    request_gpus: bool = setting(True, "false where the batch system does not count GPUs, and gives whole nodes.")
+    namespace: str | None = setting(None, "Kubernetes: the jobs' namespace. Default: that of kubectl's context.")
+    volume_claim: str | None = setting(None, "Kubernetes: the shared volume that holds the sweep's folder.")
+    volume_path: str | None = setting(
+        None, "Kubernetes: where that volume is mounted, here and in the pods.", path=True
+    )
 
 
 @dataclass

@@ -20,6 +20,7 @@ class Control:
     stopping: threading.Event = field(default_factory=threading.Event)
     reason: str = "stopped"
     signalled: bool = False
+    hung_up: bool = False  # the terminal is gone, which is no wish to cancel batch jobs
 
     def stop(self, reason: str) -> None:
         if not self.stopping.is_set():
@@ -38,6 +39,7 @@ class Control:
             if number == signal.SIGINT and self.stopping.is_set():
                 os._exit(INTERRUPTED_STATUS)
             self.signalled = True
+            self.hung_up |= number == signal.SIGHUP and not self.stopping.is_set()
             self.stop("stopped by Ctrl-C" if number == signal.SIGINT else f"stopped by {signal.Signals(number).name}")
 
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN

@@ -22,8 +22,8 @@ class NodeSurvey:
     runtime: str | None
     torch: str | None
     cores: int
-    memory_bytes: int
-    free_memory_bytes: int
+    memory_bytes: int | None
+    free_memory_bytes: int | None
     problems: list[str] = field(default_factory=list)
 
 
