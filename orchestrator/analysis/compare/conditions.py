@@ -13,6 +13,7 @@ GROUPS = ("workload", "target", "env", "cluster", "tracking", "experiment")
 HARDWARE = ("vendor", "device_model", "driver", "runtime", "collectives", "cores_per_rank")
 _SECTIONS_OF_NO_BEARING = ("cluster.", "tracking.", "limits.", "target.slurm.")
 _KEYS_OF_NO_BEARING = ("cluster", "tracking", "experiment", "repeats", "env.description", "workload.ignored_keys")
+_DRIVER_PACKAGES = ("ray", "mlflow", "hydra-core", "omegaconf")  # they do not run in a timed step
 _FACTS = ("dataset_fingerprint", "global_batch_size", "batch_size", "model")
 
 
@@ -47,7 +48,7 @@ def circumstances(run: Run) -> dict[str, Any]:
         "runtime": environment.runtime,
         "collectives": environment.collectives,
         "cores_per_rank": environment.cores_per_rank if environment.vendor == "cpu" else None,
-        **environment.packages,
+        **{name: version for name, version in environment.packages.items() if name not in _DRIVER_PACKAGES},
         "code_digest": environment.code_digest,
         "function": _entry_name(run),
         "gpu_count": gpu_count(run),

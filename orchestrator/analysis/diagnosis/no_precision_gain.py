@@ -48,7 +48,7 @@ def _finding(row: Row, full: str, run: Run) -> Finding:
         "no_precision_gain",
         f"{half} runs at {ratio.speedup:.2f} times the speed of {full}{interval}{where}.",
         command,
-        title=f"{half} gains nothing",
+        title=f"{half} gains little or nothing",
         inferred=inferred,
         unknown="Which operations fail to gain." + ("" if interval else " With one repeat, the ratio has no interval."),
         advice="Then `sweepbench compare --by precision` sets the operations side by side. Half precisions need "

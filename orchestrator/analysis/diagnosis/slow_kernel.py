@@ -12,7 +12,8 @@ Row = dict[str, Any]
 
 _BELOW_ITS_KIND, _BELOW_ALL = 8.0, 40.0
 _SHARE = 0.1
-_MINIMUM_SECONDS = 0.002  # shorter calls are mostly overhead
+_CPU_MARGIN = 2.0
+_MINIMUM_SECONDS, _MINIMUM_FLOPS, _MINIMUM_BYTES = 0.002, 1e7, 4e6
 _NEIGHBOURS = 2
 
 
@@ -23,8 +24,8 @@ def find(case: Case) -> Finding | None:
     total = sum(map(_step_seconds, rows))
     slow = [
         (row, factor)
-        for row, factor in zip(rows, _shortfalls(rows), strict=True)
-        if factor and row["steady_seconds"] >= _MINIMUM_SECONDS
+        for row, factor in zip(rows, _shortfalls(rows, _CPU_MARGIN if case.on_cpu else 1.0), strict=True)
+        if factor and _can_be_judged(row)
     ]
     lost = sum(_step_seconds(row) * (1 - 1 / factor) for row, factor in slow)
     if lost < _SHARE * total:
@@ -55,11 +56,18 @@ def operation_text(row: Row) -> str:
     return " ".join(str(row[column]) for column in ("operator", "direction", "shape") if row.get(column))
 
 
+def _can_be_judged(row: Row) -> bool:
+    """A small call is mostly overhead, and a kernel that was quick on its first call has since been disturbed."""
+    large = (row.get("flops") or 0) >= _MINIMUM_FLOPS or row["bytes"] >= _MINIMUM_BYTES
+    seconds = row["steady_seconds"]
+    return large and _MINIMUM_SECONDS <= seconds <= 2 * (row.get("first_seconds") or seconds)
+
+
 def _step_seconds(row: Row) -> float:
     return row["steady_seconds"] * (row.get("calls") or 1)
 
 
-def _shortfalls(rows: list[Row]) -> list[float | None]:
+def _shortfalls(rows: list[Row], margin: float) -> list[float | None]:
     """How many times below its neighbours each row runs; None where that is ordinary.
 
     A row is rated by arithmetic or by memory traffic, whichever brings it nearer to the best in the table, so that
@@ -76,5 +84,5 @@ def _shortfalls(rows: list[Row]) -> list[float | None]:
         alike = [other for other in others if rows[other]["operator"] == row["operator"]]
         neighbours, needed = (alike, _BELOW_ITS_KIND) if len(alike) >= _NEIGHBOURS else (others, _BELOW_ALL)
         factor = median_high(rates[other] for other in neighbours) / rates[index]
-        shortfalls.append(factor if factor >= needed else None)
+        shortfalls.append(factor if factor >= margin * needed else None)
     return shortfalls

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median_low
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from orchestrator.analysis.diagnosis.case import Case
 from orchestrator.analysis.diagnosis.steps import Floats, is_steady
 from orchestrator.analysis.diagnosis.throttling import clock_fall
 from orchestrator.common.text import duration, number
-from orchestrator.record.run import Finding
+from orchestrator.record.run import Finding, RankTimes
 
 # How much slower, for how many seconds. Noise on a shared CPU is large, but it passes.
 _GPU_LASTING = ((1.1, 30.0), (1.3, 5.0))
@@ -47,11 +48,15 @@ def find(case: Case) -> Finding | None:
     ratio = last.median / first.median
     if case.explained_by("throttling") and clock_fall(case.run) - 1 >= (ratio - 1) / 2:
         return None
+    rank = _lone_rank(case, ratio)
+    if rank is not None and case.explained_by("straggler"):
+        return None
     evidence = (
         f"{unit} take {ratio:.2f} times as long in {last.name} as in {first.name}: "
         f"{duration(last.median)} against {duration(first.median)}."
     )
     since = f" They are slower from {slow[0].name} on." if slow[1:] else ""
+    since += "" if rank is None else f" The own work of rank {rank} grew, and not that of most others."
     cost = sum(max(0, stretch.median - first.median) * stretch.count for stretch in slow)
     return _finding(case, evidence + since, cost)
 
@@ -114,6 +119,8 @@ def _slow_end(stretches: list[_Stretch], ratio: float) -> list[_Stretch]:
 def _lasting(case: Case, stretches: list[_Stretch]) -> list[_Stretch]:
     for ratio, seconds in _LOG_LASTING if case.is_log else _CPU_LASTING if case.on_cpu else _GPU_LASTING:
         slow = _slow_end(stretches, ratio)
+        if case.on_cpu and seconds < _CPU_LASTING[0][1] and 0 < len(slow) < len(stretches) - 1 and not _steady(slow):
+            continue  # ragged steps from some later epoch on: other work has started on the machine
         values = sum(len(stretch.seconds) for stretch in slow)
         # One long epoch may have held a validation or a checkpoint.
         if values > 1 and sum(stretch.level * stretch.count for stretch in slow) >= seconds:
@@ -135,7 +142,22 @@ def _brief(case: Case, stretches: list[_Stretch]) -> list[_Stretch]:
     before = stretches[-len(slow) - 1]
     middle = (before.level + slow[0].level) / 2
     at_boundary = before.seconds[-2:].min() < middle < slow[0].seconds[:_EDGE_STEPS].min()
-    return slow if at_boundary and 2 * sum(is_steady(stretch.seconds) for stretch in slow) >= len(slow) else []
+    return slow if at_boundary and _steady(slow) else []
+
+
+def _steady(stretches: list[_Stretch]) -> bool:
+    return 2 * sum(is_steady(stretch.seconds) for stretch in stretches) >= len(stretches)
+
+
+def _lone_rank(case: Case, ratio: float) -> int | None:
+    """The rank that slowed most, if the usual one did not."""
+    first, last = (
+        (steps.epoch.ranks for steps in (case.epochs[0], case.epochs[-1])) if case.epochs else (RankTimes(),) * 2
+    )
+    if len(first.median_own_seconds) < 2 or first.rank != last.rank or min(first.median_own_seconds) <= 0:
+        return None
+    growth = np.array(last.median_own_seconds) / np.array(first.median_own_seconds)
+    return first.rank[int(growth.argmax())] if median_low(growth) - 1 < (ratio - 1) / 4 < growth.max() - 1 else None
 
 
 def _reading(case: Case) -> tuple[str, str, str]:

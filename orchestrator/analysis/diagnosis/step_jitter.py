@@ -15,7 +15,7 @@ from orchestrator.record.run import Finding
 Indices = NDArray[np.intp]
 
 _SHARE = 0.1
-_PERIODIC = ((4.0, 3), (1.8, 5))  # times the usual step, and how many such stalls make a rhythm
+_PERIODIC = ((4.0, 3), (1.8, 4))  # times the usual step, and how many such stalls make a rhythm
 _EXCESS_SECONDS = 0.035  # more than a few of the scheduler's time slices, which have a rhythm too
 _SCATTERED_RATIO, _SCATTERED_STALLS, _SCATTERED_SHARE = 2.0, 6, 0.2
 _CPU_SCATTERED_RATIO, _CPU_SCATTERED_EXCESS_SECONDS = 5.0, 0.1
@@ -28,13 +28,13 @@ def find(case: Case) -> Finding | None:
     seconds = np.concatenate([steps.own_seconds for steps in case.epochs])
     usual = np.concatenate([np.full(len(steps.seconds), np.median(steps.own_seconds)) for steps in case.epochs])
     total = sum(float(steps.seconds.sum()) for steps in case.epochs)
-    stalls, period = _periodic(case, seconds, usual)
-    if period is None:
+    stalls, rhythm = _periodic(case, seconds, usual)
+    if not rhythm:
         stalls = _scattered(case, seconds, usual)
     share = float((seconds - usual)[stalls].sum()) / total
-    if share >= (_SHARE if period else _SCATTERED_SHARE):
+    if share >= (_SHARE if rhythm else _SCATTERED_SHARE):
         evidence = (
-            f"{len(stalls):,} of {len(seconds):,} steps stall{f', one in every {period}' if period else ''}: they take "
+            f"{len(stalls):,} of {len(seconds):,} steps stall{rhythm}: they take "
             f"{duration(float(np.median(seconds[stalls])))} against {duration(float(np.median(usual)))}, "
             f"which is {share:.0%} of the time."
         )
@@ -48,7 +48,7 @@ def find(case: Case) -> Finding | None:
         "vmstat 1 60" if case.is_log else reproduce(case.run, "repeats=3"),
         title="Steps stall",
         inferred="Work on a schedule: logging, checkpoints, evaluation or garbage collection."
-        if period
+        if rhythm
         else "Recompilation for new shapes, garbage collection, swapping, or other processes.",
         unknown="What runs during a stall."
         if all(steps.wait_seconds is not None for steps in case.epochs)
@@ -67,23 +67,32 @@ def _stalls(seconds: Floats, usual: Floats, ratio: float, excess_seconds: float)
     return np.flatnonzero((seconds >= ratio * usual) & (seconds >= 1.5 * pace) & (seconds - usual >= excess_seconds))
 
 
-def _periodic(case: Case, seconds: Floats, usual: Floats) -> tuple[Indices, int | None]:
-    if any(steps.sampled for steps in case.epochs):
-        return np.array([], dtype=np.intp), None
-    starts = np.cumsum([0, *(len(steps.seconds) for steps in case.epochs)])
-    for ratio, needed in _PERIODIC:
+def _periodic(case: Case, seconds: Floats, usual: Floats) -> tuple[Indices, str]:
+    """The stalls and their rhythm in words, which is empty where there is none."""
+    bounds = np.cumsum([0, *(len(steps.seconds) for steps in case.epochs)])
+    for ratio, needed in () if any(steps.sampled for steps in case.epochs) else _PERIODIC:
         stalls = _stalls(seconds, usual, ratio, _EXCESS_SECONDS)
-        gaps = Counter(np.diff(stalls).tolist())
         # An epoch's first step is often slow, which is no stall.
-        if len(stalls) < needed or np.isin(stalls, starts).all():
+        if len(stalls) < needed or np.isin(stalls, bounds).all():
             continue
-        period = max(gaps, key=gaps.__getitem__)
-        on_time = sum(count for gap, count in gaps.items() if abs(gap - period) <= period // 8)
-        # A count that restarts with each epoch breaks the rhythm there.
-        slots = max(len(seconds) / period - len(case.epochs), needed - 1)
-        if period > 1 and on_time >= max(needed - 1, 0.6 * slots):
-            return stalls, period
-    return np.array([], dtype=np.intp), None
+        if rhythm := _even_gaps(stalls, bounds, needed) or _same_steps(stalls, bounds, needed):
+            return stalls, rhythm
+    return np.array([], dtype=np.intp), ""
+
+
+def _even_gaps(stalls: Indices, bounds: Indices, needed: int) -> str:
+    gaps = Counter(np.diff(stalls).tolist())
+    period = max(gaps, key=gaps.__getitem__)
+    on_time = sum(count for gap, count in gaps.items() if abs(gap - period) <= period // 8)
+    slots = bounds[-1] / period - (len(bounds) - 1)  # an epoch's end may break the rhythm
+    return f", one in every {period}" if period > 1 and on_time >= max(needed - 1, 0.6 * slots) else ""
+
+
+def _same_steps(stalls: Indices, bounds: Indices, needed: int) -> str:
+    """Steps are counted back from the epoch's end, since the first epoch gives some to the warm-up."""
+    places = Counter((bounds[np.searchsorted(bounds, stalls, side="right")] - stalls).tolist())
+    recurring = sum(count for count in places.values() if count >= max(2, 0.75 * (len(bounds) - 1)))
+    return ", the same ones in each epoch" if recurring >= max(needed, 0.6 * len(stalls)) else ""
 
 
 def _scattered(case: Case, seconds: Floats, usual: Floats) -> Indices:

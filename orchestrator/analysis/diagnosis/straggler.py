@@ -6,7 +6,7 @@ from orchestrator.analysis.commands import reproduce
 from orchestrator.analysis.diagnosis.case import Case
 from orchestrator.analysis.diagnosis.steps import Steps, is_steady
 from orchestrator.analysis.diagnosis.throttling import throttled_ranks
-from orchestrator.common.text import duration, number
+from orchestrator.common.text import duration
 from orchestrator.record.run import Finding
 
 _GPU_RATIO, _CPU_RATIO = 1.1, 1.4
@@ -53,7 +53,7 @@ def find(case: Case) -> Finding | None:
         reproduce(case.run, "repeats=3"),
         title=f"Rank {ranks[worst]} holds the others up",
         inferred=("Its loader or its storage is slow. " if by_loader else "")
-        + f"Without it a step would be up to {number(100 * (1 - usual_seconds / own_seconds))}% shorter.",
+        + f"Without it a step would be up to {1 - usual_seconds / own_seconds:.0%} shorter.",
         unknown="Whether the fault lies with the rank's share of the work or with its hardware.",
         advice="If the same rank is slow on other nodes, its work is larger. If the same node or GPU is, exclude it.",
         cost_seconds=(own_seconds - usual_seconds) * count,

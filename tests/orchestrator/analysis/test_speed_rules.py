@@ -93,6 +93,22 @@ def test_slowdown_after_the_first_epoch():
     assert finding.cost_seconds == pytest.approx(60 * 0.01)
 
 
+@pytest.mark.parametrize(("epochs", "cause"), [(3, "slowdown_over_time"), (6, "straggler")])
+def test_a_rank_that_becomes_slow_is_reported_once(epochs, cause):
+    later = [epoch(number, [0.02, 0.05], ranks=2) for number in range(2, epochs + 1)]
+    (finding,) = diagnose(trial([epoch(1, 0.02, ranks=2), *later]))
+    assert finding.cause == cause
+    assert "rank 1" in finding.evidence
+
+
+def test_stalls_whose_count_restarts_with_each_epoch():
+    assert causes(trial(three(every(8, 0.02, 0.07, steps=20), steps=20))) == ["step_jitter"]
+
+
+def test_the_schedulers_time_slices_are_no_stalls():
+    assert causes(trial(three(every(10, 0.001, 0.02)))) == []
+
+
 def test_steady_growth_is_a_slowdown():
     ramp = np.linspace(0.01, 0.04, 90).reshape(3, 30, 1)
     assert causes(trial([epoch(number, part) for number, part in enumerate(ramp, 1)])) == ["slowdown_over_time"]
@@ -200,6 +216,12 @@ def test_slow_kernel_comes_with_its_script():
     (finding,) = diagnose(trial(vendor="rocm", workload="ops", tables={"ops": [*rows, operation("conv3d", "d", 0.2)]}))
     assert (finding.cause, finding.script) == ("slow_kernel", "run(d)")
     assert "100 times below" in finding.evidence
+
+
+@pytest.mark.parametrize("doubt", [{"flops": 1e5, "size": 1e4}, {"first_seconds": 0.003}])
+def test_a_tiny_or_disturbed_operation_is_no_slow_kernel(doubt):
+    rows = [operation("conv3d", shape, 0.002) for shape in "abc"] + [operation("conv3d", "d", 0.2, **doubt)]
+    assert causes(trial(workload="ops", tables={"ops": rows})) == []
 
 
 def test_a_wrong_result_comes_first():
