@@ -9,9 +9,8 @@ from orchestrator.logs.dispatch import shortened
 from orchestrator.logs.format import Context, LogFormat
 from orchestrator.logs.timeline import mark_passed_epochs
 from orchestrator.record.run import Run
+from workloads.config.settings import PATTERN_GROUPS, TIMING_GROUPS
 
-_TIMINGS = ("step_seconds", "step_milliseconds", "samples_per_second", "epoch_seconds")
-GROUPS = (*_TIMINGS, "epoch", "loss")
 _THOUSANDS = re.compile(r",(?=\d{3}(?!\d))")
 
 
@@ -70,10 +69,10 @@ def _compile(pattern: str) -> re.Pattern[str]:
         compiled = re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
         raise UserError(f"The pattern is not a regular expression: {error}. Write groups as (?P<name>...).") from None
-    if unknown := [name for name in compiled.groupindex if name not in GROUPS]:
-        raise UserError(f"The pattern has a group named {unknown[0]}. Choose from {', '.join(GROUPS)}.")
-    if not set(_TIMINGS) & set(compiled.groupindex):
-        raise UserError(f"The pattern captures no timing. Add (?P<name>...) with one of {', '.join(_TIMINGS)}.")
+    if unknown := [name for name in compiled.groupindex if name not in PATTERN_GROUPS]:
+        raise UserError(f"The pattern has a group named {unknown[0]}. Choose from {', '.join(PATTERN_GROUPS)}.")
+    if not set(TIMING_GROUPS) & set(compiled.groupindex):
+        raise UserError(f"The pattern captures no timing. Add (?P<name>...) with one of {', '.join(TIMING_GROUPS)}.")
     return compiled
 
 

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.common.errors import UserError
 from orchestrator.common.text import counted, params_text, value_text
@@ -199,12 +200,20 @@ def _placing(config: TrialConfig, nodes: list[NodeShape]) -> _Placing:
         memory_bytes = node_bytes // per_node if node_bytes and per_node and gpus == 0 else None
     warnings = _core_warnings(config, per_node, _least(node.cores for node in nodes))
     ranks = None if per_node is None else config.nodes * per_node
-    own = config.workload.preview(
-        Point(config.nodes, ranks, shards, config.precision, config.epochs, on_gpu, memory_bytes)
-    )
+    point = Point(config.nodes, ranks, shards, config.precision, config.epochs, on_gpu, memory_bytes)
+    own = config.workload.preview(point)
+    _check_log_reader(config, point)
     preview = Preview(own.facts, list(dict.fromkeys(config.notes + own.notes)), own.warnings + warnings)
     layout = None if gpus is None or per_node is None else Layout(config.nodes, gpus, per_node, shards)
     return _Placing(layout, nodes, preview)
+
+
+def _check_log_reader(config: TrialConfig, point: Point) -> None:
+    """A workload cannot ask the readers which formats there are."""
+    if (program := config.workload.program(point, Path())) and program.log_format:
+        from orchestrator.logs.reader import LogReader  # compiles every format's patterns
+
+        LogReader(program.log_format)
 
 
 def _ranks_per_node(config: TrialConfig, gpus: int | None) -> int | None:

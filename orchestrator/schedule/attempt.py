@@ -41,12 +41,13 @@ class Attempt:
         self.lost: dict[Node, BaseException] = {}
 
     def run(self, notes: list[str], facts: dict[str, Any]) -> Outcome:
+        outcome = Outcome("interrupted")
         try:
             outcome = self._start(notes, facts) or self._watch()
             self._wind_down()
             self._fetch_files()
         finally:
-            self._ask_all("forget")
+            self._ask_all("forget", outcome.status == "succeeded")
         # Ranks fail in many ways when a node dies under them. The node is the cause.
         if self.lost and outcome.status == "failed":
             outcome = self._node_lost()

@@ -14,7 +14,11 @@ from orchestrator.schedule.node.environment import ORIGINALS_VARIABLE, gpu_names
 OBJECT_STORE_BYTES = 200 * 2**20  # only reports pass through it; the default takes a third of the ranks' memory
 _LONGEST_TEMP_ROOT = 20  # Ray's socket paths add some 70 bytes, and must fit in 107
 
-CLIENT_VARIABLES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DISABLE_IMPORT_WARNING": "1"}
+CLIENT_VARIABLES = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_RUNTIME_ENV_IGNORE_GITIGNORE": "1",  # a virtual environment's .gitignore would exclude our own code
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the user's working folder
+}
 
 
 @cache
@@ -33,17 +37,21 @@ def ray_folder() -> Iterator[Path]:
         yield Path(name)
 
 
-def server_variables(folder: Path, token: str, environ: Mapping[str, str], *, loopback: bool) -> dict[str, str]:
-    """What to change in `environ` for Ray's own processes. The ranks get the old values back."""
-    changes = CLIENT_VARIABLES | {
-        "HOME": str(folder),
+def client_variables(token: str, *, loopback: bool) -> dict[str, str]:
+    return CLIENT_VARIABLES | {
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": token,
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if loopback else "1",
+        "RAY_enable_metrics_collection": "0",
+    }
+
+
+def server_variables(folder: Path, token: str, environ: Mapping[str, str], *, loopback: bool) -> dict[str, str]:
+    """What to change in `environ` for Ray's own processes. The ranks get the old values back."""
+    changes = client_variables(token, loopback=loopback) | {
+        "HOME": str(folder),
         # Ray would kill the agent, which would look like a lost node. The kernel picks the rank.
         "RAY_memory_monitor_refresh_ms": "0",
-        "RAY_enable_metrics_collection": "0",
-        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     }
     if "HOME" in environ:  # packages installed with pip --user must still be found
         changes["PYTHONUSERBASE"] = environ.get("PYTHONUSERBASE", f"{environ['HOME']}/.local")

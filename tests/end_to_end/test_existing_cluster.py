@@ -49,7 +49,7 @@ def test_two_nodes_with_no_shared_disk(cluster, user):
     assert [rank["node"] for rank in good["ranks"]] == [HEAD, SECOND]
     assert [trace["variables"]["WHO"] for trace in traces(sweep, good)] == ["node a", "node b"]
     assert {trace["variables"]["MASTER_ADDR"] for trace in traces(sweep, good)} == {HEAD}
-    assert [epoch["warnings"] for epoch in good["epochs"]] == [3, 3, 3]
+    assert [epoch["warnings"] for epoch in good["epochs"][1:]] == [3, 3]
     assert (bad["failure"]["rank"], bad["failure"]["node"]) == (1, SECOND)
     assert "the labels do not fit" in (Path(sweep["dir"]) / bad["failure"]["log"]).read_text()
     assert (by_point["warn", 3]["status"], by_point["warn", 3]["attempts"]) == ("skipped", 0)

@@ -9,11 +9,9 @@ from typing import Any, ClassVar, Literal
 from workloads.command import arguments
 from workloads.config.errors import SettingError
 from workloads.config.parse import suggestion
-from workloads.config.settings import Point, Preview, Program, setting
+from workloads.config.settings import PATTERN_GROUPS, TIMING_GROUPS, Point, Preview, Program, setting
 from workloads.python.extra_files import SettingsWithFiles, extra_files
 
-_TIMING_GROUPS = ("step_seconds", "step_milliseconds", "samples_per_second", "epoch_seconds")
-PATTERN_GROUPS = (*_TIMING_GROUPS, "epoch", "loss")
 _ANY_POINT = Point(nodes=1, ranks=1, shards=(1, 1, 1), precision="fp32", epochs=1)
 
 
@@ -97,8 +95,8 @@ def _check_pattern(pattern: str) -> None:
     for name in groups:
         if name not in PATTERN_GROUPS:
             raise SettingError(f"workload.pattern has the unknown group {name}. {suggestion(name, PATTERN_GROUPS)}")
-    if not groups.keys() & set(_TIMING_GROUPS):
+    if not groups.keys() & set(TIMING_GROUPS):
         raise SettingError(
-            f"workload.pattern captures no timing. Name a group {', '.join(_TIMING_GROUPS[:-1])} or "
-            f"{_TIMING_GROUPS[-1]}, as in (?P<step_seconds>[0-9.]+)."
+            f"workload.pattern captures no timing. Name a group {', '.join(TIMING_GROUPS[:-1])} or "
+            f"{TIMING_GROUPS[-1]}, as in (?P<step_seconds>[0-9.]+)."
         )

@@ -8,6 +8,10 @@ from typing import Any, ClassVar, Literal
 Precision = Literal["fp32", "tf32", "bf16", "fp16"]
 Shards = tuple[int, int, int]
 
+# What a user's pattern for a foreign program's output may capture.
+TIMING_GROUPS = ("step_seconds", "step_milliseconds", "samples_per_second", "epoch_seconds")
+PATTERN_GROUPS = (*TIMING_GROUPS, "epoch", "loss")
+
 
 def setting(default: Any, help: str, *, minimum: float | None = None, path: bool = False) -> Any:
     """Declare a configuration key. A callable default is a factory; `path` marks a location, not a condition."""

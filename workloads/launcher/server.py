@@ -34,9 +34,6 @@ class Server:
         self._wake_read, self._wake_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._wake_write, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        # Slurm and terminals signal every process. The driver decides what stops, and in which order.
-        for number in child.OUTSIDE_SIGNALS:
-            signal.signal(number, lambda *_: None)
 
     def serve(self) -> None:
         self._reply(ready=True)
@@ -87,10 +84,23 @@ class Server:
         os.write(self._replies, json.dumps(reply).encode() + b"\n")
 
 
+def _leave_a_guard() -> None:
+    """Go on in a child. Whichever of the two is killed, as Ray kills its workers' children, the other cleans up."""
+    processes.adopt_orphans()
+    # Slurm and terminals signal every process. The driver decides what stops, and in which order.
+    for number in child.OUTSIDE_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    if server := os.fork():
+        os.waitpid(server, 0)
+        processes.kill_descendants()
+        os._exit(0)
+    processes.adopt_orphans()
+
+
 def main() -> None:
+    _leave_a_guard()
     replies = os.dup(1)
     os.dup2(2, 1)  # what imports print is not a reply
-    processes.adopt_orphans()
     preload = "--preload" in sys.argv
     if preload:
         gc.disable()

@@ -68,13 +68,13 @@ class NodeAgent:
         with inside(self._setups[key].output_dir, name).open("rb") as stream:
             return os.pread(stream.fileno(), _CHUNK_BYTES, offset)
 
-    def forget(self, key: str) -> None:
+    def forget(self, key: str, trial_succeeded: bool = False) -> None:
         if watch := self._watches.pop(key, None):
             watch.stop()
             watch.join()
         if setup := self._setups.pop(key, None):
             setup.release(succeeded=False)
-            setup.remove()
+            setup.remove(trial_succeeded)
 
     def close(self) -> None:
         for key in list(self._setups):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import tempfile
 import threading
@@ -67,7 +68,7 @@ class Launcher:
             self._process.wait(timeout=40 if self.ready else 0)
         except subprocess.TimeoutExpired:
             with suppress(OSError):
-                os.killpg(self._process.pid, 9)
+                os.killpg(self._process.pid, signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=5)
         self._replies.close()

@@ -71,4 +71,4 @@ def _progress_of(run: Run) -> Progress:
     if not run.epochs:
         return Progress("train")
     last = run.epochs[-1]
-    return Progress("train", last.epoch, last.step_numbers[-1] if last.step_numbers else None, last.total_steps)
+    return Progress("train", last.epoch, last.last_step, last.total_steps)

@@ -103,8 +103,16 @@ class Setup:
             with suppress(OSError):  # what a cold trial compiled is the warm cache, unless there is one
                 self._kernel_cache.rename(self._warm_cache_dir())
 
-    def remove(self) -> None:
+    def remove(self, trial_succeeded: bool) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+        if trial_succeeded and (self.order.checkpoint_each_epoch or self.order.resume_after_epoch):
+            shutil.rmtree(self._state_dir, ignore_errors=True)  # tens of GiB at scale 8, and nothing will continue
+
+    @property
+    def _state_dir(self) -> Path:
+        if self.sees_sweep:
+            return Path(self.order.state_dir)
+        return user_dir() / "state" / hashlib.sha256(self.order.state_dir.encode()).hexdigest()[:16]
 
     def _driver_gpus(self) -> list[DriverGpu | None]:
         by_address = {gpu.pci_address: gpu for gpu in driver_view().gpus} if self.order.gpus else {}
@@ -138,18 +146,17 @@ class Setup:
             **{"WORLD_SIZE": world, "ROLE_WORLD_SIZE": world, "LOCAL_WORLD_SIZE": per_node},
             **{"GROUP_WORLD_SIZE": order.point.nodes, "NODE_RANK": order.node_rank, "ROLE_NAME": "default"},
             **{"MASTER_ADDR": master_address, "MASTER_PORT": master_port, "TORCHELASTIC_RUN_ID": order.key},
-            **{"TORCHELASTIC_RESTART_COUNT": 0, "TORCHELASTIC_MAX_RESTARTS": 0},
+            **{"TORCHELASTIC_RESTART_COUNT": 0, "TORCHELASTIC_MAX_RESTARTS": 0, "SWEEPBENCH_NODE": order.node},
         }
         return {name: str(value) for name, value in values.items()}
 
     def _write_spec(self, rank: int, cores: list[int]) -> str:
         order, config = self.order, self.order.config
-        own_state = user_dir() / "state" / hashlib.sha256(order.state_dir.encode()).hexdigest()[:16]
         spec = RankSpec(
             workload=asdict(config.workload),
             output_dir=str(self.output_dir),
             files_dir=str(self.files_dir),
-            state_dir=order.state_dir if self.sees_sweep else str(own_state),
+            state_dir=str(self._state_dir),
             on_gpu=bool(order.gpus),
             precision=config.precision,
             shards=order.point.shards,

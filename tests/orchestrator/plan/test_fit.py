@@ -106,3 +106,9 @@ def test_a_sweep_with_no_possible_point_is_a_mistake(plan):
     fit_plan(planned, lambda _: [CPU])
     with pytest.raises(UserError, match=r"(?s)no point.*nodes=2, but the cluster has 1 node.*and 4 other reasons"):
         require_possible(planned)
+
+
+def test_a_misspelt_log_format_shows_in_the_plan():
+    plan = make_plan(["workload=command", "workload.argv=[train]", "workload.log_format=kerass"], [])
+    with pytest.raises(UserError, match=r"kerass.*keras,"):
+        fit_plan(plan, lambda config: None)
