@@ -6,6 +6,7 @@ import pytest
 from orchestrator.common.errors import UserError
 from orchestrator.plan.config import typed_config
 from orchestrator.plan.fit import fit_plan, fit_trial, require_possible
+from orchestrator.plan.planner import make_plan
 from orchestrator.plan.trial import Layout, NodeShape
 from workloads.config.errors import Unsupported
 from workloads.config.settings import Point
