@@ -1,5 +1,8 @@
 """The warm-up took far longer than the steps in it need."""
 
+from statistics import median
+from typing import NamedTuple
+
 from orchestrator.analysis.commands import beside_preset, reproduce, workload_of
 from orchestrator.analysis.diagnosis.case import Case
 from orchestrator.common.text import duration, number
@@ -14,21 +17,24 @@ _STEPS_WORTH = 10
 _SEARCH_WARNINGS = ("ck-descriptor-check", "ck-workspace", "miopen-workspace", "miopen-tuning")
 
 
+class _Start(NamedTuple):
+    seconds: float
+    needed_seconds: float  # at the later pace; 0 if that is not known
+    evidence: str
+
+
 def find(case: Case) -> Finding | None:
-    if not case.run.warmups or case.is_microbenchmark:
+    start = None if case.is_microbenchmark else _timed_warmup(case) or _first_epoch(case)
+    if not start:
         return None
-    warmup = case.run.warmups[0]
-    needed = _needed_seconds(case, warmup)
-    excess = warmup.seconds - needed
+    seconds, needed, evidence = start
+    excess = seconds - needed
     if excess < max(_CPU_SECONDS if case.on_cpu else _GPU_SECONDS, needed, _STEPS_WORTH * (case.step_seconds or 0)):
         return None
     if excess < min(_ALWAYS_SECONDS, _SHARE_OF_RUN * _run_seconds(case)):
         return None
-    evidence = f"The warm-up took {duration(warmup.seconds)}"
-    if case.step_seconds:
-        evidence += f", as long as {number(warmup.seconds / case.step_seconds)} steps of {duration(case.step_seconds)}"
     finding = _on_rocm(case) if case.on_rocm else _elsewhere(case)
-    finding.evidence, finding.cost_seconds = evidence + ".", excess
+    finding.evidence, finding.cost_seconds = evidence, excess
     finding.title = "The warm-up is slow"
     if not needed:
         finding.unknown = (
@@ -37,6 +43,23 @@ def find(case: Case) -> Finding | None:
         )
         finding.advice += f" {_if_epochs_are_slow(case)}"
     return finding
+
+
+def _timed_warmup(case: Case) -> _Start | None:
+    if not case.run.warmups:
+        return None
+    warmup, step = case.run.warmups[0], case.step_seconds
+    pace = f", as long as {number(warmup.seconds / step)} steps of {duration(step)}" if step else ""
+    return _Start(warmup.seconds, _needed_seconds(case, warmup), f"The warm-up took {duration(warmup.seconds)}{pace}.")
+
+
+def _first_epoch(case: Case) -> _Start | None:
+    """A log that times only epochs has its warm-up in the first."""
+    timed = [(epoch.epoch, epoch.epoch_seconds) for epoch in case.run.epochs if epoch.complete and epoch.epoch_seconds]
+    if not case.is_log or len(timed) < 2 or timed[0][0] > 1:
+        return None
+    first, later = timed[0][1], median(seconds for _, seconds in timed[1:])
+    return _Start(first, later, f"The first epoch took {duration(first)}, and later ones {duration(later)}.")
 
 
 def _needed_seconds(case: Case, warmup: Warmup) -> float:

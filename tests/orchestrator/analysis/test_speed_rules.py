@@ -200,6 +200,11 @@ def test_a_log_of_whole_epochs(seconds, slows):
     assert causes(log(*epochs)) == ["slowdown_over_time"] * slows
 
 
+def test_a_logs_first_epoch_can_hold_a_slow_warmup():
+    (finding,) = diagnose(log(*(Epoch(number, epoch_seconds=each) for number, each in enumerate([620, 20, 20]))))
+    assert (finding.cause, finding.cost_seconds) == ("slow_warmup", 600)
+
+
 def test_a_log_of_rates():
     assert causes(log(Epoch(1, step_rates=[200.0] * 6 + [150.0] * 6))) == ["slowdown_over_time"]
     assert causes(log(Epoch(1, step_rates=[200.0, 198.0] * 6))) == []
