@@ -3,7 +3,7 @@
 import shlex
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from orchestrator.clusters.request import JobRequest
@@ -59,6 +59,12 @@ def polite_pause(elapsed_seconds: float) -> float:
 def module_command(module: str, *arguments: str) -> list[str]:
     code = Path(__file__).resolve().parents[2]
     return [sys.executable, "-u", "-c", _CALL_MAIN.format(module=module), str(code), *arguments]
+
+
+def directive(sentinel: str, name: str, value: str | None, quoted: Callable[[str], str]) -> str:
+    if value is None:
+        return f"{sentinel} {name}"
+    return f"{sentinel} {name}{'=' if name.startswith('--') else ' '}{quoted(value)}"
 
 
 def shell_script(directives: list[str], request: JobRequest, place: JobPlace) -> str:

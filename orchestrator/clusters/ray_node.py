@@ -11,6 +11,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -60,7 +61,9 @@ def ray_command(order: NodeOrder, address: str, folder: Path, environ: Mapping[s
     if order.head is None:
         with socket.create_server(("", 0)) as listener:
             port = listener.getsockname()[1]
-        alone = ["--include-dashboard=false", "--no-monitor", "--ray-client-server-port=0"]
+        alone = ["--include-dashboard=false", "--no-monitor"]
+        if find_spec("grpc"):  # then Ray would serve its client protocol on a fixed port; without, it refuses this
+            alone.append("--ray-client-server-port=0")
         return [*command, "--head", f"--port={port}", "--num-cpus=0", "--num-gpus=0", *alone]
     cores = len(os.sched_getaffinity(0))
     given = environ.get(order.cpus_variable, "")

@@ -14,6 +14,8 @@ KINDS = {
     "local": "orchestrator.clusters.local:LocalCluster",
     "existing": "orchestrator.clusters.existing:ExistingCluster",
     "slurm": "orchestrator.clusters.slurm:SlurmCluster",
+    "flux": "orchestrator.clusters.flux:FluxCluster",
+    "kubernetes": "orchestrator.clusters.kubernetes:KubernetesCluster",
 }
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from orchestrator.clusters.allocation import Allocation, allocation_ray
 from orchestrator.clusters.batch import BatchCluster
 from orchestrator.clusters.following import JobState
-from orchestrator.clusters.programs import ProgramFailed, ask, shell_script
+from orchestrator.clusters.programs import ProgramFailed, ask, directive, shell_script
 from orchestrator.clusters.ray_node import NodeOrder
 from orchestrator.clusters.request import JobRequest, job_settings, merged_settings, own_options, time_seconds
 from orchestrator.clusters.sinfo import SlurmNode, slurm_nodes
@@ -78,10 +78,7 @@ class SlurmCluster(BatchCluster):
         return request.seconds or next((node.default_seconds for node in self._partition(request.settings)), None)
 
     def script(self, request: JobRequest, place: JobPlace) -> str:
-        lines = [
-            f"#SBATCH {name}" + ("" if value is None else f"{'=' if name.startswith('--') else ' '}{_quoted(value)}")
-            for name, value in self._options(request, place)
-        ]
+        lines = [directive("#SBATCH", name, value, _quoted) for name, value in self._options(request, place)]
         if _reads_as_pattern(place):
             lines.append(f"exec >> {shlex.quote(str(place.path / LOG_NAME))} 2>&1")
         return shell_script(lines, request, place)

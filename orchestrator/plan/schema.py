@@ -8,7 +8,7 @@ from workloads.config.settings import Precision, WorkloadSettings, setting
 
 @dataclass
 class SlurmSettings:
-    partition: str | None = setting(None, "Slurm partition, or Flux queue.")
+    partition: str | None = setting(None, "Slurm partition, or Flux or Kueue queue.")
     account: str | None = setting(None, "Account or bank to charge.")
     time: str | None = setting(None, "Time limit of a job, as sbatch spells it: 90, 1:30:00 or 1-12:00:00.")
     modules: list[str] = setting(list, "Environment modules to load in the job.")

@@ -1,0 +1,143 @@
+"""On a real Slurm of two nodes."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import faulty_workload, mlflow_runs, traces, wait_until
+from tests.workloads.scaffold.trials import TINY
+
+pytestmark = pytest.mark.slow
+NOTHING = ["workload=command", "workload.argv=[/bin/true]", "gpus=0", "cluster=slurm"]
+
+
+def statuses(document):
+    return [trial["status"] for trial in document["trials"]]
+
+
+def journal(user, trial):
+    lines = [line for path in user.folder.glob(f"sweeps/*/trials/{trial}/*.jsonl") for line in path.open()]
+    return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+def has_epoch(user, trial):
+    return any(event["type"] == "epoch" for event in journal(user, trial))
+
+
+def test_a_sweep_runs_on_two_nodes_and_frees_them(login):
+    secret = "opensesame-4711"
+    workload = [*faulty_workload(), f"+env.vars.SITE_TOKEN={secret}", "+env.vars.WHO=me", "+target.labels.pool=a"]
+    done = login.json("run", *workload, "nodes=2,1", "cluster=slurm", "cluster.time=20")
+    assert statuses(done) == ["succeeded"] * 2
+    assert [rank["node"] for rank in done["trials"][0]["ranks"]] == ["127.0.0.2", "127.0.0.3"]
+    for seen in traces(done, done["trials"][0]):
+        assert seen["variables"]["HOME"] == login.variables["HOME"]
+        assert (seen["variables"]["WHO"], seen["variables"]["RAY_AUTH_TOKEN"]) == ("me", None)
+    assert login.queue() == [] and login.processes() == []
+    assert [run.info.status for run in mlflow_runs(done["tracking_uri"])[1]] == ["FINISHED"] * 3
+    assert "has run its trials" in (Path(done["dir"]) / "jobs/1/job.log").read_text()
+    assert not [path for path in login.folder.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+    assert not list(login.folder.rglob("x"))
+
+
+def test_scancel_stops_training_and_resume_continues_it_with_the_same_losses(login):
+    """The first trial is the unbroken run, and the second its repeat."""
+    epochs = 12
+    tiny = [f"workload.{key}={value}" for key, value in TINY.items()]
+    sweep = ["workload=scaffold", *tiny, "workload.target_dice=2", "gpus=0", f"epochs={epochs}", "repeats=2"]
+    login.run("run", *sweep, "cluster=slurm", "--detach")
+    assert "still under way" in login.run("resume", status=2).stderr
+    wait_until(lambda: has_epoch(login, "t2"), seconds=500)
+    ranks = [process for process in login.processes() if "workloads.launcher" in " ".join(process.cmdline())]
+    for rank in ranks:  # so that the trial cannot finish before Slurm acts, which wakes it
+        rank.suspend()
+    login.shell("scancel", "--me")
+    wait_until(lambda: not login.queue())
+    assert ranks and login.processes() == []
+    assert not (login.folder / "mlflow.db").exists()
+    stopped = login.json("show")
+    assert statuses(stopped) == ["succeeded", "interrupted"]
+    assert 1 <= len(stopped["trials"][1]["epochs"]) < epochs
+
+    unbroken, continued = login.json("resume", "--time", "30")["trials"]
+    assert (unbroken["attempts"], continued["attempts"]) == (1, 2)
+    assert [warmup["attempt"] for warmup in continued["warmups"]] == [1, 2]
+    assert continued["epochs"][0] == stopped["trials"][1]["epochs"][0]
+    assert len(continued["epochs"]) == epochs
+    assert [epoch["loss"] for epoch in continued["epochs"]] == [epoch["loss"] for epoch in unbroken["epochs"]]
+    assert "#SBATCH --time=30\n" in (Path(stopped["dir"]) / "jobs/2/job.sh").read_text()
+
+
+def test_two_targets_get_two_jobs_which_outlive_a_killed_submitter(login):
+    front = login.start("run", *NOTHING, "target=any,cpu")
+    wait_until(lambda: len(login.queue()) == 2)
+    front.kill()
+    front.communicate()
+    done = login.json("show", "--follow")
+    assert statuses(done) == ["succeeded"] * 2
+    orders = [json.loads(path.read_text()) for path in sorted(Path(done["dir"]).glob("jobs/*/job.json"))]
+    assert [(order["target"], order["trials"]) for order in orders] == [("any", ["t1"]), ("cpu", ["t2"])]
+
+
+def test_ctrl_c_cancels_waiting_jobs_and_a_hang_up_does_not(login):
+    comment = 'it\'s "#1" $(touch x) \\ here'
+    (login.folder / "conf/cluster").mkdir(parents=True)
+    site = {"kind": "slurm", "directives": ["-H", f"--comment={comment}"]}
+    (login.folder / "conf/cluster/site.yaml").write_text(json.dumps(site))
+    front = login.start("run", *NOTHING, "cluster=site", "--config-dir", "conf")
+    assert wait_until(lambda: login.queue("%k")) == [comment]
+    os.killpg(front.pid, signal.SIGINT)
+    _, errors = front.communicate()
+    assert front.returncode == 130, errors
+    assert "job 1 (target=any) was cancelled" in login.run("show").stdout and login.queue() == []
+
+    front = login.start("resume")
+    wait_until(login.queue)
+    front.send_signal(signal.SIGHUP)
+    front.communicate()
+    assert "pending, JobHeldUser" in login.run("show").stdout
+
+
+def test_a_job_that_dies_before_its_driver_is_reported_with_its_log(login, tmp_path):
+    login.variables["BASH_FUNC_module%%"] = '() { echo "no module named <$2>" >&2; return 1; }'
+    failed = login.run("run", *NOTHING, "cluster.modules=['rocm 9; touch x']", "--out", tmp_path / "plain", status=1)
+    for said in (failed.stderr, login.run("show").stdout):
+        assert "no module named <rocm 9; touch x>" in said and "plain/jobs/1/job.log" in said
+    assert not list(tmp_path.rglob("x"))
+
+
+def test_inside_an_allocation_the_sweep_uses_it_and_stops_before_its_end(login):
+    salloc = ["salloc", "--quiet", "--nodes=2", "--exclusive", "--time=20"]
+    gate = login.folder.parent / "gate"
+    workload = [*faulty_workload(fault="gate", gate=gate), "nodes=2", "cluster=slurm", "cluster.stop_seconds=300"]
+    front = login.start("run", *workload, "--json", prefix=salloc)
+    wait_until(lambda: gate.with_suffix(".reached").exists() or front.poll() is not None)
+    (job_id,) = login.queue()
+    login.shell("scontrol", "update", f"JobId={job_id}", "TimeLimit=5")
+    output, errors = front.communicate()
+    assert front.returncode == 1, errors
+    (trial,) = json.loads(output)["trials"]
+    assert (trial["status"], len(trial["epochs"])) == ("interrupted", 1)
+    assert "before the job's time limit" in trial["reason"]
+    wait_until(lambda: not login.queue())
+    assert login.processes() == []
+
+
+def test_mistakes_show_before_anything_is_submitted(login):
+    plan = login.run("plan", *NOTHING, "nodes=1,2,3", "target=any,cpu", "cluster.time=1:30:00").stdout
+    assert "nodes=3, but the cluster has 2 nodes" in plan and "At most 6 node-hours" in plan
+    for mistake, answer in {
+        "gpus=4": "gpus=4, but a node has 0 GPUs",
+        "cluster.partition=gpu": "no partition gpu. It has debug",
+        "cluster.directives=['--constraint=mi300a']": "would be refused",
+    }.items():
+        assert answer in login.run("run", *NOTHING, mistake, status=2).stderr
+    assert not (login.folder / "sweeps").exists()
+    nodes = login.json("nodes", "cluster=slurm")["nodes"]
+    assert [(node["name"], node["address"], node["cores"]) for node in nodes] == [
+        ("n1", "127.0.0.2", 2),
+        ("n2", "127.0.0.3", 2),
+    ]
