@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from orchestrator.analysis.diagnosis import diagnose, sweep_findings
+from orchestrator.analysis.diagnosis import diagnose, diagnose_all, sweep_findings
 from orchestrator.cli.documents import sweep_document
 from orchestrator.cli.output import console, print_json
 from orchestrator.cli.progress import ProgressDisplay
@@ -65,13 +65,12 @@ def carry_out(work: Work, uri: str | None = None) -> None:
 
 
 def report_sweep(folder: SweepFolder, as_json: bool, *, still_running: bool = False) -> list[Run]:
-    diagnosed = [(run, diagnose(run)) for run in folder.runs()]
-    runs = [run for run, _ in diagnosed]
+    runs = list(folder.runs())
     across_runs = sweep_findings(runs)
     if as_json:
-        print_json(sweep_document(folder, diagnosed) | {"findings": across_runs})
+        print_json(sweep_document(folder, diagnose_all(runs)) | {"findings": across_runs})
     else:
-        print_results(console(), folder, diagnosed, across_runs)
+        print_results(console(), folder, [(run, diagnose(run)) for run in runs], across_runs)
         print_next_steps(console(), folder, runs, still_running)
     return runs
 
