@@ -35,10 +35,12 @@ def command(
         work = Work(folder, stored_configs(folder, unfinished(folder, retry_failed=retry_failed)), Control())
         for config in work.configs.values():
             config.cluster.address = address or config.cluster.address
-            config.cluster.detach = detach
             if time:
                 config.cluster.time, config.target.slurm.time = time, None
         if work.configs:
-            cluster_kind(work.cluster.kind).check(work.configs, folder.path)
+            kind, work.detach = cluster_kind(work.cluster.kind), detach
+            if detach:
+                kind.require_detachable()
+            kind.check(work.configs, folder.path)
         carry_out(work)
     raise typer.Exit(finish(work, as_json))

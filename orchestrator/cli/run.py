@@ -26,13 +26,17 @@ def command(
 ) -> None:
     """Plan and run a sweep."""
     from orchestrator.cli.sweeping import begin_sweep, carry_out, finish
+    from orchestrator.clusters.registry import cluster_kind
     from orchestrator.plan.planner import make_plan
 
-    plan = make_plan([*(overrides or []), *(["cluster.detach=true"] if detach else [])], config_dirs or [])
+    plan = make_plan(overrides or [], config_dirs or [])
     if print_script:
         _print_scripts(plan, out, as_json)
         return
+    if detach:
+        cluster_kind(plan.trials[0].config["cluster"]["kind"]).require_detachable()
     work, uri = begin_sweep(plan, out)
+    work.detach = detach
     with work.folder.claim():
         carry_out(work, uri)
     raise typer.Exit(finish(work, as_json))

@@ -43,9 +43,9 @@ def carry_out(work: Work, uri: str | None = None) -> None:
     display = ProgressDisplay(folder, list(work.configs))
     control.notify = display.say
     display.say(f"Sweep {folder.id}: {counted(len(work.configs), 'trial')} to run")
-    if work.configs and (kind := cluster_kind(work.cluster.kind)).detaches(work.cluster):
+    if work.detach:
         with control.stopped_by_signals():
-            kind.run(work)
+            cluster_kind(work.cluster.kind).run(work)
         return
     patience = folder.trials[0].config.get("tracking", {}).get("wait_seconds", TrackingSettings().wait_seconds)
     with LiveTracking(folder, uri) as tracking, display.shown():

@@ -103,8 +103,9 @@ class BatchCluster(ClusterKind):
             except ProgramFailed as error:
                 raise UserError(f"the job for target={request.target.name} would be refused: {error}") from error
 
-    def detaches(self, settings: ClusterSettings) -> bool:
-        return settings.detach and not self.inside_allocation()
+    def require_detachable(self) -> None:
+        if self.inside_allocation():
+            raise UserError("inside an allocation this command is the driver, and cannot detach. Leave out --detach.")
 
     def pending_jobs(self, folder: SweepFolder) -> list[str]:
         return pending_jobs(folder, self._queue(folder))
@@ -126,7 +127,7 @@ class BatchCluster(ClusterKind):
             self.run_here(work, None)
             return
         jobs = self._submit_all(work)
-        if work.cluster.detach and not work.control.stopping.is_set():
+        if work.detach and not work.control.stopping.is_set():
             work.control.notify(f"The jobs do not write to MLflow. To fill it: sweepbench sync {work.folder.id}")
         else:
             follow(jobs, self._queue(work.folder), work.control)

@@ -27,16 +27,15 @@ class ClusterKind(ABC):
 
     def check(self, configs: Mapping[str, TrialConfig], out: Path | None) -> None:
         """Raise UserError if the cluster would refuse the sweep, before its folder is made."""
-        if next(iter(configs.values())).cluster.detach:
-            raise UserError(f"only a sweep of batch jobs can detach. {_BATCH_KINDS}")
+        return
 
     def scripts(self, configs: Mapping[str, TrialConfig], out: Path | None) -> list[str]:
         """What would be submitted."""
         raise UserError(f"only a sweep of batch jobs has a script. {_BATCH_KINDS}")
 
-    def detaches(self, settings: ClusterSettings) -> bool:
-        """Whether `run` returns while the trials go on."""
-        return False
+    def require_detachable(self) -> None:
+        """Raise UserError unless `run` can return while the trials go on."""
+        raise UserError(f"only a sweep of batch jobs can detach. {_BATCH_KINDS}")
 
     def job_problems(self, folder: SweepFolder) -> list[str]:
         """Why the sweep's latest batch jobs ended early."""

@@ -18,6 +18,7 @@ class Work:
     folder: SweepFolder
     configs: dict[str, TrialConfig]  # by trial id, in running order, secrets included; repeats share one object
     control: Control
+    detach: bool = False  # return once the batch jobs are submitted
 
     @property
     def cluster(self) -> ClusterSettings:

@@ -38,7 +38,6 @@ class ClusterSettings(SlurmSettings):
     wait_seconds: float = setting(3600.0, "How long to wait for nodes that other work holds.", minimum=0)
     interface: str | None = setting(None, "Network interface for collectives. Default: that of the node's address.")
     launch: Literal["fork", "exec"] = setting("fork", "Fork ranks from a parent that has loaded torch, or exec them.")
-    detach: bool = setting(False, "Return once the batch jobs are submitted.")
     stop_seconds: float = setting(60.0, "How long before its time limit a job stops its trials.", minimum=0)
     request_gpus: bool = setting(True, "false where the batch system does not count GPUs, and gives whole nodes.")
     namespace: str | None = setting(None, "Kubernetes: the jobs' namespace. Default: that of kubectl's context.")
