@@ -14,7 +14,6 @@ from orchestrator.common.text import printable
 
 if TYPE_CHECKING:
     from orchestrator.analysis.compare.comparison import Comparison
-    from orchestrator.record.run import Run
 
 
 class Format(str, Enum):
@@ -51,12 +50,13 @@ def command(
     from orchestrator.analysis.diagnosis import sweep_findings
     from orchestrator.cli import compare_export, compare_view
     from orchestrator.cli.compare_attach import attach_comparison
+    from orchestrator.cli.references import gather_runs
 
     for name, percent in (("--tolerance", tolerance), ("--fail-if-slower", fail_if_slower or 0)):
         if not (math.isfinite(percent) and percent >= 0):
             raise UserError(f"{name} is {percent}. Give a percentage of 0 or more, such as 5.")
     references: list[str | None] = [*(sweeps or ())] if sweeps or experiment else [None]
-    runs = _load(references, experiment, uri)
+    runs = gather_runs(references, experiment, uri)
     comparison = compare(runs, by, baseline, metric, tolerance / 100, ignore or ())
     findings = sweep_findings(runs)
     if as_json or output is Format.json:
@@ -73,17 +73,6 @@ def command(
         attach_comparison(references, comparison, findings, uri)
     if missed:
         raise typer.Exit(1)
-
-
-def _load(references: list[str | None], experiment: str | None, uri: str | None) -> "list[Run]":
-    from orchestrator.cli.references import resolve_runs, store_to_read
-
-    runs = [run for reference in references for run in resolve_runs(reference, uri)]
-    if experiment:
-        from orchestrator.tracking.read import load_experiment
-
-        runs += load_experiment(store_to_read(uri), experiment)
-    return runs
 
 
 def _gate(comparison: "Comparison", percent: float) -> bool:

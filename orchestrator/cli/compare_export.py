@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.analysis.compare.comparison import Comparison, Row
 from orchestrator.analysis.compare.ratio import Ratio
-from orchestrator.cli.compare_text import closing_lines, heading, remarks, row_name, table
+from orchestrator.analysis.compare.wording import closing_lines, heading, remarks, row_name, table
 from orchestrator.cli.documents import SCHEMA
 from orchestrator.common.secrets import redact
 from orchestrator.common.text import params_text, printable, value_text

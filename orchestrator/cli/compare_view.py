@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.analysis.compare.comparison import Comparison
-from orchestrator.cli.compare_text import closing_lines, heading, remarks, row_name, table
+from orchestrator.analysis.compare.wording import closing_lines, heading, remarks, row_name, table
 from orchestrator.cli.findings_view import print_finding
 from orchestrator.common.text import printable
 from orchestrator.record.run import Finding

@@ -24,6 +24,16 @@ def resolve_runs(reference: str | None, uri: str | None = None) -> list[Run]:
     return list(find_sweep(reference or None).runs())
 
 
+def gather_runs(references: list[str | None], experiment: str | None, uri: str | None) -> list[Run]:
+    """The runs behind each reference, and those of an MLflow experiment."""
+    runs = [run for reference in references for run in resolve_runs(reference, uri)]
+    if experiment:
+        from orchestrator.tracking.read import load_experiment
+
+        runs += load_experiment(store_to_read(uri), experiment)
+    return runs
+
+
 def is_run_id(reference: str) -> bool:
     return re.fullmatch(r"[0-9a-f]{32}", reference) is not None
 

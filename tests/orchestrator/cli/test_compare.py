@@ -6,7 +6,7 @@ import socket
 import pytest
 from typer.testing import CliRunner
 
-from orchestrator.cli import compare_attach
+from orchestrator.cli import attaching
 from orchestrator.cli.app import build_app
 from orchestrator.common.errors import UserError
 from orchestrator.logs.read import read_log
@@ -81,7 +81,7 @@ def test_attached_to_the_parent_and_read_back_from_the_experiment(tmp_path, monk
     from orchestrator.tracking.client import open_client
     from orchestrator.tracking.store import sync_sweep
 
-    monkeypatch.setattr(compare_attach, "WAIT_SECONDS", 300)
+    monkeypatch.setattr(attaching, "WAIT_SECONDS", 300)
     uri = f"sqlite:///{tmp_path}/mlflow.db"
     folder = store(tmp_path, {"cuda": [100, 101], "rocm": [50, 51]})
     local = json.loads(sweepbench("compare", "--by", "target", "--json").stdout)
@@ -94,7 +94,7 @@ def test_attached_to_the_parent_and_read_back_from_the_experiment(tmp_path, monk
 
 @pytest.mark.slow
 def test_a_silent_server_does_not_hold_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(compare_attach, "WAIT_SECONDS", 2)
+    monkeypatch.setattr(attaching, "WAIT_SECONDS", 2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         store(tmp_path, {"cuda": [100], "rocm": [50]}, f"http://127.0.0.1:{silent.getsockname()[1]}")
         answer = sweepbench("compare", "--by", "target", "--json")

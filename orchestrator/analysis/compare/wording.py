@@ -1,4 +1,4 @@
-"""A comparison as cells and sentences, which the terminal and Markdown share."""
+"""A comparison as cells and sentences, which the terminal, Markdown and HTML share."""
 
 from orchestrator.analysis.compare.comparison import Comparison, Row
 from orchestrator.analysis.compare.gap import Part
@@ -25,7 +25,7 @@ def table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
     for overall in comparison.overall:
         if overall.points > 1:
             name = f"geometric mean of {overall.points}"
-            rows.append([name, value_text(overall.candidate), "", "", "", *_ratio_cells(overall.ratio), "", ""])
+            rows.append([name, value_text(overall.candidate), "", "", "", *ratio_cells(overall.ratio), "", ""])
     header = ["point", comparison.by, "baseline", "candidate", "repeats"]
     header += ["speed-up", "95% interval", "verdict", "per GPU", "scaling efficiency"]
     kept = [column for column in range(len(header)) if any(row[column] for row in rows)]
@@ -85,7 +85,7 @@ def _platforms(comparison: Comparison) -> list[str]:
 def _cells(comparison: Comparison, row: Row) -> list[str]:
     sides, scaling = (row.baseline_side, row.candidate_side), row.scaling
     shown = duration if comparison.metric.endswith("_seconds") else number
-    speedup, interval, verdict = _ratio_cells(row.ratio)
+    speedup, interval, verdict = ratio_cells(row.ratio)
     return [
         params_text(redact(row.params)),
         value_text(row.candidate),
@@ -99,7 +99,7 @@ def _cells(comparison: Comparison, row: Row) -> list[str]:
     ]
 
 
-def _ratio_cells(ratio: Ratio) -> list[str]:
+def ratio_cells(ratio: Ratio) -> list[str]:
     interval = "none" if ratio.low is None or ratio.high is None else f"{_factor(ratio.low)} to {_factor(ratio.high)}"
     if ratio.repeats_needed is None:
         needed = ""
