@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from workloads.sharding.halo import Face, Halo, Transfer
+from workloads.sharding.halo import Face, Halo, Neighbour, Transfer
 from workloads.sharding.mesh import Triple
 from workloads.sharding.recompute import Recipe, rebuild_with, recipe_for, take_saved
 
@@ -100,7 +100,8 @@ class _ByFaces(_Call):
 
     def _start_with_faces(self, gradient_NCDHW: Tensor, wants_parts: bool) -> tuple[list[Tensor], Transfer | None]:
         """The gradients of the kernel's sides; those of the halo set off towards their owners."""
-        of_sides, outgoing = [], {}
+        of_sides = []
+        outgoing: dict[Neighbour, Tensor] = {}
         for face in self.halo.faces:
             operands = face.side(gradient_NCDHW), self._plane(face), self._kernel_side(face), face.padding
             of_plane, of_side = _backward(*operands, wanted=(wants_parts, True))
@@ -184,8 +185,9 @@ class _Convolve(torch.autograd.Function):
     def backward(ctx: Any, gradient_NCDHW: Tensor) -> tuple[Tensor | None, ...]:
         call: _Call = take_saved(ctx)
         gradient_NCDHW = gradient_NCDHW.contiguous(memory_format=call.halo.memory_format)
-        of_weight, of_parts = call.gradients(gradient_NCDHW, wants_parts=any(ctx.needs_input_grad[2:]))
-        return None, of_weight, *(of_parts or [None] * len(call.parts))
+        wants_parts = any(ctx.needs_input_grad[2:])
+        of_weight, of_parts = call.gradients(gradient_NCDHW, wants_parts)
+        return (None, of_weight, *of_parts) if wants_parts else (None, of_weight, *(None for _ in call.parts))
 
 
 def _input_gradient(gradient: Tensor, inputs: Tensor, kernel: Tensor, padding: list[int]) -> Tensor:
