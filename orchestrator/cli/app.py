@@ -19,6 +19,7 @@ COMMANDS: dict[str, str] = {
     "import": "import_logs",
     "ui": "ui",
     "compare": "compare",
+    "report": "report",
     "diagnose": "diagnose",
 }
 

@@ -44,7 +44,7 @@ def explain_gap(baseline: Sequence[Run], candidate: Sequence[Run]) -> Gap:
     before, after = ({seen.id for run in side for seen in run.warnings} for side in sides)
     return Gap(
         warmup=next(iter(warmups), None),
-        parts=_matched([[_step_parts(run) for run in side] for side in sides], scale),
+        parts=_matched([[step_parts(run) for run in side] for side in sides], scale),
         operations=sorted(operations, key=lambda part: -abs(part.difference_seconds))[:_OPERATIONS_KEPT],
         baseline_warnings=sorted(before - after),
         candidate_warnings=sorted(after - before),
@@ -58,7 +58,7 @@ def _matched(sides: list[list[dict[str, float]]], scale: float) -> list[Part]:
     return [Part(name, median(before[name]), median(after[name]) * scale) for name in before if name in after]
 
 
-def _step_parts(run: Run) -> dict[str, float]:
+def step_parts(run: Run) -> dict[str, float]:
     measured = [epoch for epoch in run.epochs if epoch.step_seconds and epoch.compute_seconds is not None]
     if measured:
         steps = sum(len(epoch.step_seconds) for epoch in measured)

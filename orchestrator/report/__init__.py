@@ -1,0 +1,1 @@
+"""Recorded runs as one HTML page that works offline."""

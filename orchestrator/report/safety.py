@@ -1,0 +1,15 @@
+"""What happens to every piece of text on its way into the page, beside being escaped."""
+
+from orchestrator.common.secrets import Scrubber, redact_text
+from orchestrator.common.text import printable
+
+_MOST_CHARACTERS = 12_000
+
+
+def shortened(text: str, most: int) -> str:
+    """Without its middle, since a traceback's point is at its end."""
+    return text if len(text) <= most else f"{text[: most // 2]} … {text[-(most // 2) :]}"
+
+
+def publishable(text: str, scrubber: Scrubber) -> str:
+    return shortened(redact_text(scrubber.text(printable(text))), _MOST_CHARACTERS)

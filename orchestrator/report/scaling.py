@@ -1,0 +1,67 @@
+"""Work per second over resources, beside the ideal."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator, PercentFormatter
+
+from orchestrator.analysis.compare.comparison import Comparison
+from orchestrator.analysis.compare.scaling import Scaling
+from orchestrator.common.secrets import redact
+from orchestrator.common.text import number, params_text, printable, value_text
+from orchestrator.report import drawing
+from orchestrator.report.drawing import GREY, SERIES, Chart
+from orchestrator.report.safety import shortened
+
+_LABEL_CHARACTERS = 70
+_BASELINE = Scaling("strong", 1, 1, None, None)
+
+
+def scaling_charts(comparisons: Sequence[Comparison]) -> list[Chart]:
+    scaled = [each for each in comparisons if any(row.scaling and row.scaling.resources != 1 for row in each.rows)]
+    return [_chart(comparison) for comparison in scaled]
+
+
+def _chart(comparison: Comparison) -> Chart:
+    by_point: dict[str, list[Scaling]] = defaultdict(list)
+    for row in comparison.rows:
+        if row.scaling:
+            by_point[params_text(redact(row.params))].append(row.scaling)
+    ordered = sorted(by_point.items(), key=lambda item: max(item[1], key=lambda each: each.resources).efficiency)
+    count = min(len(SERIES), len(ordered))
+    drawn = [ordered[index * (len(ordered) - 1) // max(1, count - 1)] for index in range(count)]
+
+    figure, (left, right) = drawing.panels(3.2, (1, 1))
+    factors = sorted({1, *(each.resources for _, steps in drawn for each in steps)})
+    left.plot(factors, factors, "--", color=GREY, label="ideal")
+    right.plot(factors, [1] * len(factors), "--", color=GREY)
+    for (point, steps), (colour, marker) in zip(drawn, SERIES, strict=False):
+        kinds = " and ".join(sorted({each.kind for each in steps}))
+        label = shortened(printable(f"{kinds}: {point}" if point else f"{kinds} scaling"), _LABEL_CHARACTERS)
+        steps = sorted([_BASELINE, *steps], key=lambda each: each.resources)
+        _draw(left, steps, [each.resources for each in steps], colour, marker, label)
+        _draw(right, steps, [1] * len(steps), colour, marker, label)
+    baseline = shortened(printable(f"{comparison.by}={value_text(comparison.baseline)}"), _LABEL_CHARACTERS)
+    for axes, title in ((left, "Work per second, over the baseline's"), (right, "Efficiency")):
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(
+            factors[:: 1 + len(factors) // 12], [f"{number(x)}×" for x in factors[:: 1 + len(factors) // 12]]
+        )
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.set(title=title, xlabel=f"GPUs or ranks, over those of {baseline}")
+    left.set_yscale("log", base=2)
+    left.yaxis.set_major_formatter("{x:g}×")
+    left.legend(loc="upper left", fontsize=8)
+    right.set_ylim(0, min(2.5, max(1.1, right.get_ylim()[1])))
+    right.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    remarks = [f"{count} of {len(ordered)} points are drawn, from worst to best."] if count < len(ordered) else []
+    return Chart(f"By {comparison.by}", drawing.to_svg(figure), remarks)
+
+
+def _draw(axes: Axes, steps: list[Scaling], ideals: list[float], colour: str, marker: str, label: str) -> None:
+    values = [each.efficiency * ideal for each, ideal in zip(steps, ideals, strict=True)]
+    axes.plot([each.resources for each in steps], values, color=colour, marker=marker, label=label)
+    for each, ideal in zip(steps, ideals, strict=True):
+        if each.low and each.high:
+            axes.vlines(each.resources, each.low * ideal, each.high * ideal, color=colour, linewidth=1)
