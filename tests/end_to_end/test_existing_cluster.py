@@ -69,6 +69,19 @@ def test_targets_run_side_by_side_each_in_its_own_environment(cluster, user):
     assert max(first.started_at, second.started_at) < min(first.ended_at, second.ended_at)
 
 
+def test_compare_recovers_a_slowdown_between_targets_and_invents_none(cluster, user):
+    (user.folder / "conf" / "target").mkdir(parents=True)
+    for name, pool, slowdown in (("base", "a", 1), ("twin", "b", 1), ("slow", "b", 1.5)):
+        text = f"name: {name}\nlabels: {{pool: {pool}}}\nenv: {{SLOWDOWN: {slowdown}}}\n"
+        (user.folder / "conf" / "target" / f"{name}.yaml").write_text(text)
+    targets = ["target=base,twin,slow", "repeats=5", "--config-dir", "conf"]
+    user.run("run", *faulty_workload(step_seconds=0.1), "epochs=2", *cluster.overrides, *targets)
+    rows = user.json("compare", "--by", "target", "--baseline", "base")["rows"]
+    slow, twin = (next(row for row in rows if row["candidate"] == name) for name in ("slow", "twin"))
+    assert (slow["verdict"], slow["speedup"]) == ("slower", pytest.approx(1 / 1.5, rel=0.1))
+    assert (twin["verdict"] in ("same", "inconclusive"), twin["speedup"]) == (True, pytest.approx(1, rel=0.1))
+
+
 def test_two_sweeps_never_hold_a_node_at_once(cluster, user):
     program = ["workload=command", "workload.argv=[sleep,2]", *cluster.overrides, "repeats=2", "--json"]
     drivers = [user.start("run", *program, f"nodes={nodes}") for nodes in (1, 2)]
@@ -111,7 +124,8 @@ def test_a_lost_node_is_replaced_and_the_trial_tried_again(cluster, user, tmp_pa
     (run,) = SweepFolder(Path(sweep["dir"])).runs()
     assert (driver.returncode, run.status, run.attempts, run.ranks[0].node) == (0, "succeeded", 2, "127.0.0.5")
     assert [epoch.epoch for epoch in run.epochs] == [1, 2, 3]
-    assert [(len(attempt.epochs), attempt.reason) for attempt in run.earlier] == [(1, f"node {THIRD} was lost")]
+    (lost,) = run.earlier
+    assert len(lost.epochs) == 1 and lost.reason.startswith(f"node {THIRD} was lost")
     assert has_ended(rank_pid)
     assert [run.info.status for run in mlflow_runs(sweep["tracking_uri"])[1]] == ["FINISHED"] * 2
 

@@ -28,7 +28,7 @@ def run(bench):
             if (fault, last, epoch) == ("return", True, 2):
                 return
             dist.all_reduce(torch.ones(4))
-            time.sleep(bench.params.get("step_seconds", 0.002))
+            time.sleep(bench.params.get("step_seconds", 0.002) * float(os.environ.get("SLOWDOWN", 1)))
         if fault == "warn":
             warnings.warn("the batch was padded", stacklevel=1)
             if last:
