@@ -37,8 +37,11 @@ def begin_sweep(plan: Plan, out: Path | None = None, recorded_files: Files | Non
     return Work(create_sweep(plan, configs, uri, out, recorded_files), configs, Control()), uri
 
 
-def carry_out(work: Work, uri: str | None = None) -> None:
-    """Run the trials, with progress on standard error and MLflow following. The caller has claimed the folder."""
+def carry_out(work: Work, uri: str | None = None, *, track_until: float | None = None) -> None:
+    """Run the trials, with progress on standard error and MLflow following. The caller has claimed the folder.
+
+    MLflow is not waited for beyond `track_until`, a reading of `time.monotonic`.
+    """
     folder, control = work.folder, work.control
     display = ProgressDisplay(folder, list(work.configs))
     control.notify = display.say
@@ -60,7 +63,7 @@ def carry_out(work: Work, uri: str | None = None) -> None:
             display.activity = f"sending to MLflow: {done}/{total} trials"
 
         display.activity = "sending to MLflow"
-        if problem := tracking.finish(patience, note_progress):
+        if problem := tracking.finish(patience, note_progress, track_until):
             display.say(problem, "yellow")
 
 

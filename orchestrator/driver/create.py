@@ -25,7 +25,7 @@ def create_sweep(
     by_paths: dict[str, tuple[str, Files]] = {}
     for config in configs.values():
         if id(config) not in bundles:
-            paths = {} if recorded_files else config.workload.files()
+            paths = {} if recorded_files is not None else config.workload.files()
             if repr(paths) not in by_paths:
                 contents = recorded_files or _read(paths)
                 by_paths[repr(paths)] = files_digest(contents), contents

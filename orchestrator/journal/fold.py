@@ -122,6 +122,9 @@ class RunBuilder:
         run.reason = str(event["reason"]) if event.get("reason") else None
         run.status, run.ended_at, self.progress = event["status"], self.last_time, None
 
+    def _on_linked(self, event: Event) -> None:
+        self._run.links = self._run.links | decode(dict[str, str], event["links"])
+
     def _on_imported(self, event: Event) -> None:
         run, planned = decode(Run, event["run"]), self._planned()
         self._run = replace(

@@ -56,12 +56,13 @@ def make_plan(
 
     The repeats of a point share one `config`: copy it before changing it.
     """
-    points = _Expansion(overrides, config_dirs, recorded, recorded_choices or {}).points()
+    expansion = _Expansion(overrides, config_dirs, recorded, recorded_choices or {})
+    points = expansion.points()
     if not points:
         raise UserError("sweep.exclude leaves no point. Remove a rule, or sweep other values.")
     _require_one_cluster_and_store(points)
     names = dict.fromkeys(point.choices.get("experiment") or point.choices["workload"] for point in points)
-    return Plan("+".join(names), list(overrides), _interleaved(points))
+    return Plan("+".join(names), list(overrides), _interleaved(points), expansion.files_recorded)
 
 
 class _Expansion:
@@ -79,6 +80,10 @@ class _Expansion:
         self._resolver = Resolver(self._pruned(recorded or {}))
         self._recorded_choices = choices
         self._sweeps: dict[str, tuple[FileSweep, int]] = {}
+
+    @property
+    def files_recorded(self) -> bool:
+        return self._resolver.files_recorded
 
     def points(self) -> list[_Point]:
         """Counted before each stage that costs more, so that too large a sweep is refused at once."""

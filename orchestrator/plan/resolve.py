@@ -37,6 +37,7 @@ class Draft:
 class Resolver:
     def __init__(self, recorded: Tree) -> None:
         self._recorded = literal(recorded)
+        self.files_recorded = bool(recorded)  # until a point names files of its own
         self._interpolator = Interpolator()
         self._bases: dict[tuple[str, frozenset[str]], Tree] = {}
         self._imports: dict[str, Imported] = {}
@@ -80,11 +81,23 @@ class Resolver:
         name = resolved["workload"]["name"]
         if name not in self._path_keys:
             self._path_keys[name] = [key for key in path_keys(name) if key.startswith("workload.")]
-        paths = {key: _absolute(lookup(resolved, key)) for key in self._path_keys[name] if has(resolved, key)}
-        config = typed_config(merged(resolved, nested(paths)))
-        config.workload.check()
+        recorded_keys = self._recorded_file_keys(draft, name)
+        keys = [key for key in self._path_keys[name] if has(resolved, key) and key not in recorded_keys]
+        config = typed_config(merged(resolved, nested({key: _absolute(lookup(resolved, key)) for key in keys})))
+        if recorded_keys:
+            config.workload.check_without_files()
+        else:
+            config.workload.check()
         config.notes = list(dict.fromkeys(config.notes + draft.imported.notes))
         return plain_config(config)
+
+    def _recorded_file_keys(self, draft: Draft, name: str) -> list[str]:
+        """The keys that name the workload's files, if the record holds those files. Naming one reads all anew."""
+        keys = [f"workload.{key}" for key in draft.workload.file_keys]
+        if lookup(self._recorded, "workload.name") == name and not any(has(draft.given, key) for key in keys):
+            return keys
+        self.files_recorded &= not keys
+        return []
 
     def _base(self, name: str, chosen: frozenset[str]) -> Tree:
         if (name, chosen) not in self._bases:

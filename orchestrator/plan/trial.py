@@ -62,3 +62,4 @@ class Plan:
     name: str  # the experiment's, else the workload's
     overrides: list[str]
     trials: list[Trial]
+    files_recorded: bool = False  # its trials take the user's files from the record that it was planned from

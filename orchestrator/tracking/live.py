@@ -5,6 +5,7 @@ import os
 import select
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -60,10 +61,16 @@ class LiveTracking:
     def process_id(self) -> int:
         return self._sink.pid
 
-    def finish(self, patience_seconds: float, on_progress: Callable[[int, int], None] | None = None) -> str | None:
+    def finish(
+        self,
+        patience_seconds: float,
+        on_progress: Callable[[int, int], None] | None = None,
+        deadline: float | None = None,
+    ) -> str | None:
         """Wait while the store makes progress; say what is wrong if it stays incomplete.
 
-        `on_progress` gets the number of trials that are in the store, and the number of all.
+        `on_progress` gets the number of trials that are in the store, and the number of all. The wait also ends at
+        `deadline`, a reading of `time.monotonic`.
         """
         if not self._finishing:
             self._finishing = True
@@ -72,6 +79,8 @@ class LiveTracking:
                 if on_progress and report.trials_done != self._report.trials_done:
                     on_progress(report.trials_done, len(self._folder.trials))
                 self._report = report
+                if deadline is not None and time.monotonic() > deadline:
+                    break
             self._sink.kill()
             self._sink.wait()
         if self._report.complete:

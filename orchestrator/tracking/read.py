@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run as MlflowRun
 
+_MAX_FILES, _MAX_FILES_MEBIBYTES = 10_000, 64  # no more can have travelled
+
 
 def _say_left_out(why: str) -> None:
     print(f"left out: {printable(why)}", file=sys.stderr)
@@ -61,7 +63,8 @@ def load_experiment(uri: str | None, name: str, on_left_out: Callable[[str], Non
 
 def download_files(uri: str | None, run_id: str, folder: Path) -> dict[str, bytes]:
     """Write the files that travelled with a trial into `folder`, and return them by name. Nothing is run."""
-    uri, files = resolve_uri(uri), {}
+    uri, total_bytes = resolve_uri(uri), 0
+    files: dict[str, bytes] = {}
     with explained(uri), tempfile.TemporaryDirectory(prefix="sweepbench-") as scratch:
         client = open_client(uri)
         pending = client.list_artifacts(run_id, TRAVELLING_FILES)
@@ -71,9 +74,13 @@ def download_files(uri: str | None, run_id: str, folder: Path) -> dict[str, byte
             destination = inside(folder, name)
             if entry.is_dir:
                 pending += client.list_artifacts(run_id, entry.path)
-            else:
-                files[name] = Path(client.download_artifacts(run_id, entry.path, scratch)).read_bytes()
-                write_atomically(destination, files[name])
+                continue
+            total_bytes += entry.file_size or 0
+            if total_bytes > _MAX_FILES_MEBIBYTES * 2**20 or len(files) >= _MAX_FILES:
+                limit = f"{_MAX_FILES_MEBIBYTES} MiB or {_MAX_FILES:,} files"
+                raise UserError(f"the files of run {run_id} are past the limit of {limit}. Ask its owner for a bundle.")
+            files[name] = Path(client.download_artifacts(run_id, entry.path, scratch)).read_bytes()
+            write_atomically(destination, files[name])
     return dict(sorted(files.items()))
 
 

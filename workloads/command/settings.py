@@ -18,6 +18,7 @@ _ANY_POINT = Point(nodes=1, ranks=1, shards=(1, 1, 1), precision="fp32", epochs=
 @dataclass
 class CommandSettings(SettingsWithFiles):
     takes_shards: ClassVar[bool] = True
+    file_keys: ClassVar[tuple[str, ...]] = ("extra_files",)
 
     argv: list[str] | str = setting(list, "The program and its arguments, with placeholders such as {precision}.")
     params: dict[str, Any] = setting(dict, "Values for {NAME} in argv, as +workload.params.NAME=value.")
@@ -26,6 +27,10 @@ class CommandSettings(SettingsWithFiles):
     pattern: str | None = setting(None, f"Or a regular expression with groups among {', '.join(PATTERN_GROUPS)}.")
 
     def check(self) -> None:
+        self.check_without_files()
+        self.files()
+
+    def check_without_files(self) -> None:
         words = arguments.split(self.argv)
         if not words or not words[0]:
             raise SettingError("workload=command needs a program, such as workload.argv=[python,train.py].")
@@ -34,7 +39,6 @@ class CommandSettings(SettingsWithFiles):
             raise SettingError("workload.pattern and workload.log_format both say how to read timings. Keep one.")
         if self.pattern is not None:
             _check_pattern(self.pattern)
-        self.files()
 
     def preview(self, point: Point) -> Preview:
         words = arguments.split(self.argv)

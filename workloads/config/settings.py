@@ -69,6 +69,7 @@ class WorkloadSettings:
     entry_point: ClassVar[str]
     takes_shards: ClassVar[bool] = False
     takes_checkpoints: ClassVar[bool] = False
+    file_keys: ClassVar[tuple[str, ...]] = ()  # the settings that decide `files`
 
     name: str = setting("", "Which workload these settings belong to.")
 
@@ -84,6 +85,10 @@ class WorkloadSettings:
 
     def check(self) -> None:
         """Raise SettingError where the settings are wrong whatever the layout."""
+
+    def check_without_files(self) -> None:
+        """`check` for a trial whose files come from a record, and need not be on this disk."""
+        self.check()
 
     def preview(self, point: Point) -> Preview:
         """Describe a point without building anything. Raise Unsupported where it cannot run."""

@@ -14,6 +14,7 @@ from workloads.python.extra_files import SettingsWithFiles, extra_files
 class PythonSettings(SettingsWithFiles):
     entry_point: ClassVar[str] = "workloads.python.run:run"
     takes_shards: ClassVar[bool] = True
+    file_keys: ClassVar[tuple[str, ...]] = ("entry", "extra_files")
 
     entry: str = setting("", "The function that each rank calls: FILE.py:FUNCTION or MODULE:FUNCTION.", path=True)
     params: dict[str, Any] = setting(dict, "Values for bench.params, as +workload.params.NAME=value.")
@@ -21,6 +22,9 @@ class PythonSettings(SettingsWithFiles):
     def check(self) -> None:
         Entry.parse(self.entry).check()
         self.files()
+
+    def check_without_files(self) -> None:
+        Entry.parse(self.entry)
 
     def preview(self, point: Point) -> Preview:
         entry = Entry.parse(self.entry)
