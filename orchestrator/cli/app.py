@@ -15,12 +15,14 @@ COMMANDS: dict[str, str] = {
     "show": "show",
     "resume": "resume",
     "nodes": "nodes",
+    "selftest": "selftest",
     "sync": "sync",
     "import": "import_logs",
     "ui": "ui",
     "compare": "compare",
     "report": "report",
     "diagnose": "diagnose",
+    "reproduce": "reproduce",
 }
 
 

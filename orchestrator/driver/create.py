@@ -27,7 +27,7 @@ def create_sweep(
         if id(config) not in bundles:
             paths = {} if recorded_files is not None else config.workload.files()
             if repr(paths) not in by_paths:
-                contents = recorded_files or _read(paths)
+                contents = recorded_files or read_files(paths)
                 by_paths[repr(paths)] = files_digest(contents), contents
             bundles[id(config)] = by_paths[repr(paths)]
     files = {trial_id: bundles[id(config)] for trial_id, config in configs.items() if bundles[id(config)][1]}
@@ -37,7 +37,7 @@ def create_sweep(
     )
 
 
-def _read(paths: dict[str, Path]) -> Files:
+def read_files(paths: dict[str, Path]) -> Files:
     try:
         if (total := sum(path.stat().st_size for path in paths.values())) > MAX_TRAVELLING_BYTES:
             raise UserError(

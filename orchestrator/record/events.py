@@ -8,7 +8,17 @@ from orchestrator.record.codec import encode
 
 Event = dict[str, Any]
 EventType = Literal[
-    "started", "environment", "progress", "warmup", "epoch", "warnings", "telemetry", "result", "ended", "imported"
+    "started",
+    "environment",
+    "progress",
+    "warmup",
+    "epoch",
+    "warnings",
+    "telemetry",
+    "result",
+    "ended",
+    "imported",
+    "linked",
 ]
 
 

@@ -12,7 +12,7 @@ from orchestrator.record.run import Environment
 from orchestrator.schedule.job import Recording
 from orchestrator.schedule.messages import Order, Prepared
 
-_DRIVER_PACKAGES = ("sweepbench", "ray", "hydra-core", "mlflow")
+DRIVER_PACKAGES = ("sweepbench", "ray", "hydra-core", "mlflow")
 
 
 def started_events(
@@ -45,7 +45,7 @@ def started_events(
 @cache
 def _driver_packages() -> dict[str, str]:
     found = {}
-    for name in _DRIVER_PACKAGES:
+    for name in DRIVER_PACKAGES:
         try:
             found[name] = version(name)
         except PackageNotFoundError:

@@ -1,0 +1,100 @@
+"""Whether the loss and the timing came back."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from orchestrator.analysis.compare.losses import loss_disagreement
+from orchestrator.analysis.compare.metrics import DEFAULTS, higher_is_better, run_metrics
+from orchestrator.analysis.compare.ratio import TOLERANCE, Verdict, ratio_of
+from orchestrator.common.secrets import redact
+from orchestrator.record.run import Run
+from orchestrator.reproduce.original import Original
+from orchestrator.reproduce.planning import changed_settings
+
+
+@dataclass(frozen=True)
+class LossOutcome:
+    verdict: Literal["identical", "close", "different", "unknown"]
+    epochs: int = 0  # that both runs have a loss for
+    largest_difference: float | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class TimingOutcome:
+    metric: str
+    speedup: float  # above 1: faster now
+    low: float | None
+    high: float | None
+    verdict: Verdict
+    within_tolerance: bool
+    recorded_repeats: int
+    repeats: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one point of the new sweep."""
+
+    trials: list[str]
+    params: dict[str, Any]
+    changed: dict[str, Any]  # settings that differ from the record
+    same_ending: bool  # all its trials succeeded as the original did, or failed in the same way
+    loss: LossOutcome
+    timing: TimingOutcome | None
+
+
+def outcomes(original: Original, runs: list[Run]) -> list[Outcome]:
+    """Points none of whose trials has ended are left out."""
+    points: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.status in ("succeeded", "failed"):
+            points[repr(run.params)].append(run)
+    return [
+        Outcome(
+            trials=[run.id for run in point],
+            params=redact(point[0].params),
+            changed=changed_settings(original.run.config, point[0].config),
+            same_ending=all(_ending(run) == _ending(original.run) for run in point),
+            loss=compare_losses(original.run, point),
+            timing=_compare_timing([original.run, *original.repeats], point),
+        )
+        for point in points.values()
+    ]
+
+
+def compare_losses(original: Run, runs: list[Run]) -> LossOutcome:
+    recorded, curves = _losses(original), [_losses(run) for run in runs]
+    pairs = [(recorded[epoch], loss) for curve in curves for epoch, loss in curve.items() if epoch in recorded]
+    if not pairs:
+        return LossOutcome("unknown")
+    epochs = len(recorded.keys() & set().union(*curves))
+    if all(repr(before) == repr(now) for before, now in pairs):  # so that NaN equals NaN
+        return LossOutcome("identical", epochs, 0.0)
+    largest = max((gap for before, now in pairs if math.isfinite(gap := abs(now - before))), default=None)
+    # One at a time, since scatter among the new repeats must not excuse a gap.
+    detail = next(filter(None, (loss_disagreement([original], [run]) for run in runs)), None)
+    return LossOutcome("different" if detail else "close", epochs, largest, detail)
+
+
+def _losses(run: Run) -> dict[int, float]:
+    return {epoch.epoch: epoch.metrics["loss"] for epoch in run.epochs if epoch.complete and "loss" in epoch.metrics}
+
+
+def _ending(run: Run) -> tuple[str | None, str | None]:
+    return run.status, run.failure.kind if run.failure else None
+
+
+def _compare_timing(recorded: list[Run], runs: list[Run]) -> TimingOutcome | None:
+    sides = [[run_metrics(run) for run in side] for side in (recorded, runs)]
+    for metric in DEFAULTS:
+        before, now = ([figures[metric] for figures in side if metric in figures] for side in sides)
+        if before and now:
+            ratio = ratio_of(before, now, higher_is_better=higher_is_better(metric))
+            near = abs(math.log(ratio.speedup)) <= math.log1p(TOLERANCE)
+            return TimingOutcome(
+                metric, ratio.speedup, ratio.low, ratio.high, ratio.verdict, near, len(before), len(now)
+            )
+    return None

@@ -1,0 +1,70 @@
+"""From a record and overrides to a plan. Nothing that the record names is read or run."""
+
+import json
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from orchestrator.common.mappings import flatten
+from orchestrator.common.secrets import HIDDEN, redact, restore
+from orchestrator.plan.compose import builtin_conf_dir
+from orchestrator.plan.config import replan
+from orchestrator.plan.interpolate import literal
+from orchestrator.plan.trees import Tree, lookup, without
+from orchestrator.plan.trial import Plan
+from orchestrator.reproduce.original import Original
+from orchestrator.reproduce.sharing import without_site
+from orchestrator.tracking.uri import sweep_uri
+
+# Where and how often a trial runs, and how its files were named.
+_NO_BEARING = (
+    *("tracking.", "repeats", "notes", "limits.", "target.slurm.", "env.description", "env.vendors"),
+    *("workload.ignored_keys", "workload.extra_files"),
+)
+
+
+def plan_again(original: Original, overrides: list[str], config_dirs: list[Path]) -> Plan:
+    """One trial, unless the overrides sweep or repeat."""
+    run = original.run
+    recorded = without_site(run.config) if original.foreign else without(run.config, "cluster.detach")
+    site = {"cluster": "local", "tracking": "default"} if original.foreign else {}
+    with tempfile.TemporaryDirectory(prefix="sweepbench-") as scratch:
+        _write_recorded_options(Path(scratch), run.config, run.choices)
+        return replan(recorded | {"repeats": 1}, run.choices | site, overrides, [*config_dirs, Path(scratch)])
+
+
+def recorded_files(original: Original, plan: Plan) -> dict[str, bytes] | None:
+    """None where the overrides name files, which are then read from the disk."""
+    return original.files if plan.files_recorded else None
+
+
+def fill_in_secrets(original: Original, plan: Plan) -> None:
+    """No record holds them, so they come from the environment."""
+    restored: dict[int, Tree] = {}
+    for config in {id(trial.config): trial.config for trial in plan.trials}.values():
+        restored[id(config)] = restore(config, os.environ)
+        if original.folder and HIDDEN in (uri := config["tracking"]["uri"] or ""):
+            restored[id(config)]["tracking"] = config["tracking"] | {"uri": sweep_uri(original.folder, uri)}
+    for trial, config in [(trial, restored[id(trial.config)]) for trial in plan.trials]:
+        trial.config = config
+
+
+def changed_settings(recorded: Tree, config: Tree) -> dict[str, Any]:
+    """The settings that bear on the result and differ from the record, with their new values."""
+    before, now = (flatten(redact(without_site(tree))) for tree in (recorded, config))
+    # A key that is newer than the record is at its default, unless it lies in a mapping of the user's.
+    keys = [key for key in before | now if key in before or key.count(".") > 1]
+    return {key: now.get(key) for key in keys if before.get(key) != now.get(key) and not key.startswith(_NO_BEARING)}
+
+
+def _write_recorded_options(folder: Path, config: Tree, choices: dict[str, str]) -> None:
+    """So that `env=mine,nccl_debug` works without the author's own file for `mine`."""
+    for group in ("env", "target"):
+        name, section = choices.get(group, ""), lookup(config, group)
+        is_own = re.fullmatch(r"\w[\w-]{0,99}", name) and not (builtin_conf_dir() / group / f"{name}.yaml").exists()
+        if is_own and isinstance(section, dict):
+            (folder / group).mkdir()
+            values = without(section, "vars")
+            (folder / group / f"{name}.yaml").write_text(json.dumps(literal(values)))

@@ -1,0 +1,73 @@
+"""What of a record may leave the site: no secret, and nothing that says where its author works."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from orchestrator.common.secrets import HIDDEN, Scrubber, redact
+from orchestrator.plan.trees import Tree
+from orchestrator.record.codec import decode, encode
+from orchestrator.record.run import Run
+from orchestrator.reproduce.original import Original
+
+# The rest of `cluster` says where trials run. These say how, and bear on the timings.
+_CLUSTER_CONDITIONS = ("share_nodes", "cores_per_rank", "launch")
+_CREDENTIAL_FILE = re.compile(
+    r"\.env(\..*)?|.*\.(env|pem|key|p12|pfx)|\.?netrc|\.pgpass|\.pypirc|id_(rsa|dsa|ecdsa|ed25519)"
+    r"|\.?(git-)?(credentials|secrets?|token)(\.(json|ya?ml|toml|ini|txt))?",
+    re.IGNORECASE,
+)
+
+
+def without_site(config: Tree) -> Tree:
+    """Without the author's store and cluster, so that the reader's own defaults apply."""
+    cluster = config.get("cluster")
+    conditions = {key: cluster[key] for key in _CLUSTER_CONDITIONS if isinstance(cluster, dict) and key in cluster}
+    return {key: value for key, value in config.items() if key != "tracking"} | {"cluster": conditions}
+
+
+def shareable(original: Original) -> tuple[Run, dict[str, bytes], list[str]]:
+    """The run, its files, and notes on what was changed in them."""
+    scrubber = Scrubber([original.run.config, os.environ])
+    run = decode(Run, scrubber.value(redact(encode(_slimmed(original.run)))))
+    files, notes = {}, []
+    for name, content in original.files.items():
+        if _CREDENTIAL_FILE.fullmatch(PurePath(name).name):
+            notes.append(f"{name} is left out, since such files hold credentials.")
+            continue
+        files[name] = scrubber.text(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        if files[name] != content:
+            notes.append(f"{name} held a secret from your environment, which now reads {HIDDEN}.")
+    return run, files, notes
+
+
+def _slimmed(run: Run) -> Run:
+    nodes = {name: f"node{index}" for index, name in enumerate(dict.fromkeys(place.node for place in run.ranks))}
+    failure = run.failure and replace(run.failure, node=nodes.get(run.failure.node or ""), log=None, detail="")
+    config = without_site(run.config) | {"workload": _with_bare_file_names(run.config["workload"])}
+    return replace(
+        run,
+        config=config,
+        params={},
+        choices={group: option for group, option in run.choices.items() if group not in ("cluster", "tracking")},
+        reason=failure.message if failure else None,
+        failure=failure,
+        ranks=[replace(place, node=nodes[place.node]) for place in run.ranks],
+        warnings=[replace(warning, example="") for warning in run.warnings],
+        earlier=[],
+        links={},
+        telemetry=[],
+        notes=[],
+    )
+
+
+def _with_bare_file_names(workload: dict[str, Any]) -> dict[str, Any]:
+    """The files are in the bundle, so their folders mean nothing to the reader."""
+    bare = dict(workload)
+    if isinstance(bare.get("entry"), str):
+        bare["entry"] = PurePath(bare["entry"]).name
+    if isinstance(bare.get("extra_files"), list):
+        bare["extra_files"] = [PurePath(str(pattern)).name or "." for pattern in bare["extra_files"]]
+    return bare
