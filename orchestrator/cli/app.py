@@ -23,6 +23,7 @@ COMMANDS: dict[str, str] = {
     "report": "report",
     "diagnose": "diagnose",
     "reproduce": "reproduce",
+    "investigate": "investigate",
 }
 
 

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from orchestrator.analysis.diagnosis import diagnose, sweep_findings
-from orchestrator.cli.documents import sweep_document
-from orchestrator.cli.output import console, print_json
+from orchestrator.cli.output import console
 from orchestrator.cli.reproduce_source import obtain_consent
 from orchestrator.cli.reproduce_view import print_drift, print_outcomes, print_unchecked
 from orchestrator.cli.sweeping import begin_sweep, carry_out, exit_status, report_sweep, require_any_possible
@@ -97,11 +95,9 @@ def _report(
     runs = list(folder.runs())
     drift = combined(before + [each for run in runs for each in drift_after(original.run, run)])
     results = outcomes(original, runs)
-    if as_json:
-        document = sweep_document(folder, [(run, diagnose(run)) for run in runs]) | {"findings": sweep_findings(runs)}
-        source = {"reference": original.run.reference, "run_id": original.run.run_id, "status": original.run.status}
-        print_json(document | {"original": source, "drift": drift, "not_checked_before": pending, "outcome": results})
-    else:
-        report_sweep(folder, as_json, still_running=still_running)
+    source = {"reference": original.run.reference, "run_id": original.run.run_id, "status": original.run.status}
+    fields = {"original": source, "drift": drift, "not_checked_before": pending, "outcome": results}
+    report_sweep(folder, as_json, still_running=still_running, more_fields=fields)
+    if not as_json:
         print_outcomes(console(), original.run, results, drift)
     return exit_status(runs, work.control, still_running=still_running) or int(strict and bool(drift))

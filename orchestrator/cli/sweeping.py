@@ -1,6 +1,7 @@
 """What the commands that run trials share: start a sweep, see it through, and say how it went."""
 
 from pathlib import Path
+from typing import Any
 
 from orchestrator.analysis.diagnosis import diagnose, diagnose_all, sweep_findings
 from orchestrator.cli.documents import sweep_document
@@ -67,11 +68,13 @@ def carry_out(work: Work, uri: str | None = None, *, track_until: float | None =
             display.say(problem, "yellow")
 
 
-def report_sweep(folder: SweepFolder, as_json: bool, *, still_running: bool = False) -> list[Run]:
+def report_sweep(
+    folder: SweepFolder, as_json: bool, *, still_running: bool = False, more_fields: dict[str, Any] | None = None
+) -> list[Run]:
     runs = list(folder.runs())
     across_runs = sweep_findings(runs)
     if as_json:
-        print_json(sweep_document(folder, diagnose_all(runs)) | {"findings": across_runs})
+        print_json(sweep_document(folder, diagnose_all(runs)) | {"findings": across_runs} | (more_fields or {}))
     else:
         print_results(console(), folder, [(run, diagnose(run)) for run in runs], across_runs)
         print_next_steps(console(), folder, runs, still_running)

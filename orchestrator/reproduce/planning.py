@@ -28,7 +28,7 @@ _NO_BEARING = (
 def plan_again(original: Original, overrides: list[str], config_dirs: list[Path]) -> Plan:
     """One trial, unless the overrides sweep or repeat."""
     run = original.run
-    recorded = without_site(run.config) if original.foreign else without(run.config, "cluster.detach")
+    recorded = without_site(run.config) if original.foreign else run.config
     site = {"cluster": "local", "tracking": "default"} if original.foreign else {}
     with tempfile.TemporaryDirectory(prefix="sweepbench-") as scratch:
         _write_recorded_options(Path(scratch), run.config, run.choices)

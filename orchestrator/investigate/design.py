@@ -1,0 +1,94 @@
+"""The experiments: the shortened original, each remedy beside it, and the order in which they run."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.clusters.registry import known_nodes
+from orchestrator.common.errors import USER_ERRORS, UserError
+from orchestrator.investigate.remedies import Remedy, Subject, propose, spelt
+from orchestrator.investigate.shorten import Shortening, shorten
+from orchestrator.plan.compose import GROUPS
+from orchestrator.plan.fit import fit_plan, require_possible
+from orchestrator.plan.trees import lookup
+from orchestrator.plan.trial import Plan, Trial
+from orchestrator.record.run import Finding
+from orchestrator.reproduce.original import Original
+from orchestrator.reproduce.planning import plan_again
+
+SCREENING_REPEATS = 3
+CONFIRMING_REPEATS = 5
+_TIMED_SHARE = 0.3  # of the budget; the rest goes on starting trials and warming them up
+_LEAST_TIMED_SECONDS, _MOST_TIMED_SECONDS = 1.0, 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    remedy: Remedy | None  # None: the original
+    trial: Trial
+
+
+@dataclass
+class Design:
+    findings: list[Finding]
+    shortening: Shortening = field(default_factory=lambda: Shortening({}, None))
+    arms: list[Arm] = field(default_factory=list)  # the original first; none if there is nothing to try
+    left_out: list[tuple[Remedy, str]] = field(default_factory=list)
+    files_recorded: bool = True
+
+
+def design_experiments(
+    original: Original, findings: list[Finding], overrides: list[str], config_dirs: list[Path], budget_seconds: float
+) -> Design:
+    """The overrides hold for every trial."""
+
+    def planned(*lines: str) -> Plan:
+        plan = plan_again(original, list(lines), config_dirs)
+        fit_plan(plan, known_nodes)
+        return plan
+
+    start = planned(*overrides)
+    if len(start.trials) > 1:
+        raise UserError("investigate chooses its own sweep and repeats. Give each override one value.")
+    subject = Subject(original.run, start.trials[0].config, original.files)
+    if not (remedies := propose(subject, findings)):
+        return Design(findings)
+    require_possible(start)
+    trials = (len(remedies) + 1) * SCREENING_REPEATS + 2 * CONFIRMING_REPEATS
+    timed_seconds = min(max(_TIMED_SHARE * budget_seconds / trials, _LEAST_TIMED_SECONDS), _MOST_TIMED_SECONDS)
+    shortening = shorten(subject, {remedy.cause for remedy in remedies}, timed_seconds)
+    common = [*(spelt(key, value) for key, value in shortening.values.items()), *overrides]
+    design = Design(findings, shortening, files_recorded=start.files_recorded)
+    for remedy in remedies:
+        try:
+            trial = planned(*common, *remedy.overrides).trials[0]
+        except USER_ERRORS as error:
+            design.left_out.append((remedy, str(error)))
+            continue
+        if trial.skip_reason:
+            design.left_out.append((remedy, trial.skip_reason))
+        else:
+            design.arms.append(Arm(remedy, trial))
+    if design.arms:
+        design.arms.insert(0, Arm(None, planned(*common).trials[0]))
+    return design
+
+
+def interleave(name: str, arms: list[Arm], repeats: int, files_recorded: bool) -> tuple[Plan, dict[str, Arm]]:
+    """A plan, and each trial's arm. Each round starts further along, so that a warm start favours no arm."""
+    keys = dict.fromkeys(key for arm in arms if arm.remedy for key in arm.remedy.values)
+    configs = {arm: arm.trial.config | {"repeats": repeats} for arm in arms}
+    width, by_id = len(str(len(arms) * repeats)), {}
+    trials: list[Trial] = []
+    for repeat in range(repeats):
+        start = repeat * max(len(arms) // repeats, 1) % len(arms)
+        for arm in arms[start:] + arms[:start]:
+            trial_id = f"t{len(trials) + 1:0{width}}"
+            params = {key: _value(arm.trial, key) for key in keys}
+            trials.append(replace(arm.trial, id=trial_id, repeat=repeat, params=params, config=configs[arm]))
+            by_id[trial_id] = arm
+    return Plan(name, [], trials, files_recorded), by_id
+
+
+def _value(trial: Trial, key: str) -> Any:
+    return trial.choices.get(key) if key in GROUPS else lookup(trial.config, key)
