@@ -19,7 +19,7 @@ class Property:
 
 
 def environment_of(trials: Sequence[Trial]) -> list[Property]:
-    return _properties(trials, _environment)
+    return _properties(trials, describe_environment)
 
 
 def configuration_of(trials: Sequence[Trial]) -> list[Property]:
@@ -28,7 +28,8 @@ def configuration_of(trials: Sequence[Trial]) -> list[Property]:
 
 def hardware_of(trials: Sequence[Trial]) -> list[str]:
     places = [trial.run.environment for trial in trials]
-    return list(dict.fromkeys(f"{each.device_model} ({each.vendor})" for each in places if each.device_model))
+    named = (f"{each.device_model} ({each.vendor or 'vendor unknown'})" for each in places if each.device_model)
+    return list(dict.fromkeys(named))
 
 
 def _properties(trials: Sequence[Trial], read: Callable[[Run], dict[str, Any]]) -> list[Property]:
@@ -36,7 +37,7 @@ def _properties(trials: Sequence[Trial], read: Callable[[Run], dict[str, Any]]) 
     for trial in trials:
         for name, value in redact(read(trial.run)).items():
             if value is not None:
-                found[name][value_text(value)].append(trial)
+                found[name][value_text(value) or "(empty)"].append(trial)
     return [Property(name, dict(values)) for name, values in found.items()]
 
 
@@ -44,7 +45,7 @@ def _configuration(run: Run) -> dict[str, Any]:
     return {key: value for key, value in sorted(settings(run).items()) if bears_on_result(key, run)}
 
 
-def _environment(run: Run) -> dict[str, Any]:
+def describe_environment(run: Run) -> dict[str, Any]:
     place = run.environment
     return {
         "vendor": place.vendor,

@@ -44,9 +44,11 @@ def _heat_map(trial: Trial) -> Chart:
 
     figure, (axes,) = drawing.panels(min(3.2, 1.3 + 0.18 * len(rows)))
     image = axes.imshow(cells, cmap="Blues", vmin=low, vmax=high, aspect="auto", interpolation="none")
-    bar = figure.colorbar(image, ax=axes, fraction=0.05, pad=0.015, aspect=8, format="{x:.2f}×", ticks=MaxNLocator(4))
+    bar = figure.colorbar(
+        image, ax=axes, fraction=0.05, pad=0.015, aspect=8, format="{x:.2f}×", ticks=MaxNLocator(4, steps=[1, 2, 5, 10])
+    )
     bar.ax.tick_params(length=2)
-    figure.subplots_adjust(right=0.96)
+    figure.subplots_adjust(right=0.94)
     if len(rows) <= _MOST_LABELLED[0] and len(columns) <= _MOST_LABELLED[1]:
         for (row, column), value in np.ndenumerate(cells):
             shade = "white" if value - low > 0.6 * (high - low) else "black"

@@ -19,6 +19,7 @@ from orchestrator.report import environment, problems
 from orchestrator.report.breakdown import PARTS, breakdowns
 from orchestrator.report.drawing import figure_style
 from orchestrator.report.heat_map import heat_maps
+from orchestrator.report.measurements import measurements_of
 from orchestrator.report.ratios import comparisons_of, forest_of
 from orchestrator.report.safety import publishable, shortened
 from orchestrator.report.scaling import scaling_charts
@@ -57,6 +58,7 @@ def render_report(
         loss_disagreements=problems.loss_disagreements(comparisons),
         forests=[forest_of(comparison) for comparison in comparisons],
         breakdowns=breakdowns(trials),
+        measurements=measurements_of(trials),
         warnings=problems.warnings_of(trials),
         failures=problems.failures_of(trials),
         notes=problems.notes_of(trials),

@@ -73,14 +73,14 @@ def forest_of(comparison: Comparison) -> Forest:
     scale = _Scale([row.ratio for row in comparison.rows])
     rows = sorted(comparison.rows, key=lambda row: (not row.loss_disagreement, -abs(math.log(row.ratio.speedup))))
     overall = [
-        scale.line(each.ratio, _candidate(comparison, each.candidate), f"geometric mean of {each.points} points")
-        for each in comparison.overall
+        scale.line(each.ratio, _candidate(comparison, each.candidate), f"geometric mean of {each.points}")
+        for each in sorted(comparison.overall, key=lambda each: -each.ratio.speedup)
         if each.points > 1
     ]
     band = 1 + comparison.tolerance
     return Forest(
         comparison.by,
-        heading(comparison),
+        heading(comparison).replace(f"By {comparison.by}, against", "Against", 1),
         overall,
         [_row_line(comparison, row, scale) for row in rows],
         scale.ticks(),
@@ -114,14 +114,14 @@ class _Scale:
     def __init__(self, ratios: Sequence[Ratio]) -> None:
         bounds = [value for ratio in ratios for value in (ratio.speedup, ratio.low, ratio.high) if value]
         widest = min(_WIDEST_FACTOR, max((max(value, 1 / value) for value in bounds), default=1))
-        self._factor = next(factor for factor in (1.25, 1.5, 2, 4, 10, _WIDEST_FACTOR) if factor >= widest)
+        self._factor = next(factor for factor in (1.25, 1.5, 2, 4, 10, 20, 50, _WIDEST_FACTOR) if factor >= widest)
 
     def place(self, value: float) -> float:
         offset = math.log(max(value, 1e-300)) / math.log(self._factor)
-        return round(50 + 45 * max(-1.1, min(1.1, offset)), 1)
+        return round(50 + 40 * max(-1.15, min(1.15, offset)), 1)
 
     def ticks(self) -> list[tuple[float, str]]:
-        return [(self.place(value), f"{value:.3g}"[:4]) for value in (round(1 / self._factor, 2), 1, self._factor)]
+        return [(self.place(value), number(value)) for value in (round(1 / self._factor, 2), 1, self._factor)]
 
     def line(
         self,

@@ -32,7 +32,8 @@ def _chart(comparison: Comparison) -> Chart:
     count = min(len(SERIES), len(ordered))
     drawn = [ordered[index * (len(ordered) - 1) // max(1, count - 1)] for index in range(count)]
 
-    figure, (left, right) = drawing.panels(3.2, (1, 1))
+    figure, (left, right) = drawing.panels(3.5, (1, 1))
+    figure.subplots_adjust(bottom=0.16 + 0.05 * (count // 2 + 1))
     factors = sorted({1, *(each.resources for _, steps in drawn for each in steps)})
     left.plot(factors, factors, "--", color=GREY, label="ideal")
     right.plot(factors, [1] * len(factors), "--", color=GREY)
@@ -52,7 +53,7 @@ def _chart(comparison: Comparison) -> Chart:
         axes.set(title=title, xlabel=f"GPUs or ranks, over those of {baseline}")
     left.set_yscale("log", base=2)
     left.yaxis.set_major_formatter("{x:g}×")
-    left.legend(loc="upper left", fontsize=8)
+    figure.legend(*left.get_legend_handles_labels(), loc="lower left", bbox_to_anchor=(0.055, 0), ncols=2, fontsize=8)
     right.set_ylim(0, min(2.5, max(1.1, right.get_ylim()[1])))
     right.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     remarks = [f"{count} of {len(ordered)} points are drawn, from worst to best."] if count < len(ordered) else []

@@ -76,12 +76,13 @@ def _draw(axes: Axes, sensor: Sensor, readings: Sequence[tuple[float, object]], 
     values = [np.sort(part[:, 1]) for part in bins]
     lows, medians, highs = np.array([(part[0], part[len(part) // 2], part[-1]) for part in values]).T
     axes.fill_between(times, lows, highs, color=BLUE, alpha=0.25, linewidth=0)
-    axes.plot(times, medians, color=BLUE, linewidth=1.1, marker="." if len(times) < 15 else "")
+    axes.plot(times, medians, color=BLUE, linewidth=1.1, marker="." if len(times) < 15 else "", clip_on=False)
     limits = [limit for _, reading in readings if sensor.limit and (limit := getattr(reading, sensor.limit))]
     limit = min(limits, default=0) / sensor.unit
     if limit:
         axes.axhline(limit, color=VERMILION, linestyle="--", linewidth=1)
     axes.set_ylim(0, 1.08 * max(highs.max(), limit, 100 if sensor.field.endswith("percent") else 1))
+    axes.set_xlim(0, max(1, known[-1, 0]))
     axes.set_xlabel("seconds")
     axes.xaxis.set_major_locator(MaxNLocator(3))
     axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))

@@ -32,13 +32,17 @@ class Span:
 
 
 def timeline_charts(trials: Sequence[Trial]) -> list[Chart]:
-    timed = [trial for trial in trials if _epoch_times(trial.run) or _spans(trial.run)]
+    timed = [trial for trial in trials if _epoch_times(trial.run) or _spans(trial.run) or _rates(trial.run)]
     drawn = featured(timed, _MOST_DRAWN)
     return [*(_overview(timed, drawn) if len(drawn) < len(timed) else []), *map(_timeline, drawn)]
 
 
 def _epoch_times(run: Run) -> list[tuple[int, float]]:
     return [(epoch.epoch, seconds) for epoch in run.epochs if (seconds := epoch.epoch_seconds) and 0 < seconds < np.inf]
+
+
+def _rates(run: Run) -> list[float]:
+    return [rate for epoch in run.epochs for rate in epoch.step_rates if 0 < rate < np.inf]
 
 
 def _spans(run: Run) -> list[Span]:
@@ -73,20 +77,19 @@ def _overview(trials: Sequence[Trial], drawn: Sequence[Trial]) -> list[Chart]:
 
 def _timeline(trial: Trial) -> Chart:
     run, spans = trial.run, _spans(trial.run)
-    figure, (left, right) = drawing.panels(2.1, (1, 2.6))
-    _draw_epochs(left, run)
+    figure, panels = drawing.panels(2.1, (1, 2.6) if _epoch_times(run) else (1,))
+    if _epoch_times(run):
+        _draw_epochs(panels[0], run)
     remarks = [f"Status: {run.status}."] if run.status not in (None, "succeeded") else []
     if trial.summary.warmup_seconds is not None:
         remarks.append(f"Warm-up took {duration(trial.summary.warmup_seconds)}.")
-    remarks += _draw_steps(right, spans) + _mark_warnings(right, run, spans)
+    remarks += _draw_steps(panels[-1], spans) if spans else _draw_rates(panels[-1], run)
+    remarks += _mark_warnings(panels[-1], run, spans)
     return Chart(trial.label, drawing.to_svg(figure), remarks)
 
 
 def _draw_epochs(axes: Axes, run: Run) -> None:
     times = _epoch_times(run)
-    if not times:
-        drawing.say_empty(axes, "No epoch time is known")
-        return
     numbers, seconds = zip(*times, strict=True)
     axes.plot(numbers, seconds, color=BLUE, marker="o" if len(times) <= 40 else "")
     warned = [epoch.epoch for epoch in run.epochs if any(epoch.warnings.values())]
@@ -133,6 +136,18 @@ def _draw_steps(axes: Axes, spans: list[Span]) -> list[str]:
     return remarks
 
 
+def _draw_rates(axes: Axes, run: Run) -> list[str]:
+    """For a log that prints rates and no times."""
+    if not (rates := _rates(run)):
+        drawing.say_empty(axes, "No step time is known")
+        return []
+    starts = drawing.bin_starts(len(rates), _MOST_STEPS)
+    axes.plot(starts + 1, np.minimum.reduceat(rates, starts), color=BLUE, marker="." if len(rates) <= 60 else "")
+    axes.set(title="Samples per second", ylim=(0, 1.22 * max(rates)))
+    drawing.count_axis(axes, "timed line of the log")
+    return ["Each point is the lowest of its lines."] if len(starts) < len(rates) else []
+
+
 def _mark_warnings(axes: Axes, run: Run, spans: list[Span]) -> list[str]:
     """Numbered where each first appeared. Marks that would overlap share one label."""
     marked = sorted(run.warnings, key=lambda seen: _SEVERITIES.index(seen.severity))[:_MOST_MARKS]
@@ -140,7 +155,7 @@ def _mark_warnings(axes: Axes, run: Run, spans: list[Span]) -> list[str]:
     if more := len(run.warnings) - len(marked):
         remarks.append(f"Not marked: {counted(more, 'other kind')} of warning.")
     labels: dict[float, list[str]] = {}
-    for number, seen in enumerate(marked if axes.axison else [], 1):
+    for number, seen in enumerate(marked if spans and axes.axison else [], 1):
         if (position := warning_position(seen, spans)) is not None:
             near = (known for known in labels if abs(known - position) < 0.04 * spans[-1].positions[-1])
             labels.setdefault(next(near, position), []).append(str(number))
@@ -161,7 +176,7 @@ def warning_position(seen: WarningCount, spans: list[Span]) -> float | None:
         epoch = span.epoch
         if seen.epoch == epoch.epoch or (seen.epoch is None and seen.id in epoch.warnings):
             if seen.first_time is None or epoch.started_at is None or epoch.step_numbers:
-                return span.start
+                return span.positions[0]
             done = int(np.searchsorted(np.cumsum(epoch.step_seconds), seen.first_time - epoch.started_at))
             return span.positions[min(done, len(span.positions) - 1)]
     after_all = spans and seen.epoch is not None and seen.epoch > spans[-1].epoch.epoch
@@ -171,7 +186,9 @@ def warning_position(seen: WarningCount, spans: list[Span]) -> float | None:
 def _warning_text(seen: WarningCount) -> str:
     phases = {"setup": "set-up", "warmup": "warm-up"}
     where = phases.get(str(seen.phase)) or (None if seen.epoch is None else f"epoch {seen.epoch}")
-    return f"{seen.id}, {counted(seen.count, 'time')}" + (f", first in {where}" if where else "")
+    return f"{seen.id}, {'once' if seen.count == 1 else counted(seen.count, 'time')}" + (
+        f", first in {where}" if where else ""
+    )
 
 
 def _draw_marks(axes: Axes, positions: Sequence[float]) -> None:

@@ -10,6 +10,8 @@ from orchestrator.telemetry.devices import GpuSource, first_answer, pci_address
 from orchestrator.telemetry.host import HostSensors
 from orchestrator.telemetry.sources import NoSource, open_source
 
+NO_SUCH_GPU = "has no GPU at that address"
+
 
 class Sampler:
     """Never raises. `gpus` maps PCI addresses to ranks, and `notes` says why a GPU has no telemetry."""
@@ -35,7 +37,7 @@ class Sampler:
             matches = [handle for known, handle in handles if known == address]
             lacking = f"No telemetry for GPU {spelling} on {self._node}"
             if not matches:
-                self.notes.append(f"{lacking}: {source.name} has no GPU at that address.")
+                self.notes.append(f"{lacking}: {source.name} {NO_SUCH_GPU}.")
             elif len(matches) > 1 or first_answer(partial(source.is_partitioned, matches[0])):
                 self.notes.append(f"{lacking}: it is a partition, and the sensors cover the whole card.")
             else:

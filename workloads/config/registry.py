@@ -12,6 +12,7 @@ WORKLOADS = {
     "collectives": "workloads.collectives.settings:CollectivesSettings",
     "command": "workloads.command.settings:CommandSettings",
     "python": "workloads.python.settings:PythonSettings",
+    "selftest": "workloads.selftest.settings:SelftestSettings",
 }
 
 

@@ -1,0 +1,1 @@
+"""Whether sweepbench gives right answers on a cluster: the plan, the verdicts and the report."""

@@ -1,0 +1,1 @@
+"""Checks that a machine computes, communicates and keeps time correctly."""

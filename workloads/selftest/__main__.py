@@ -1,0 +1,4 @@
+from workloads.standalone import main
+
+if __name__ == "__main__":
+    main("selftest")

@@ -1,0 +1,34 @@
+"""What the checks of precision and of sharding share: a precision to run in, and the distance from float64."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from workloads.bench import Bench
+from workloads.bench.device import AUTOCAST_TYPES, apply_precision
+from workloads.config.settings import Precision
+
+
+@contextmanager
+def switched_to(bench: Bench, precision: Precision) -> Iterator[None]:
+    """Raises Unsupported where a trial in this precision would be skipped."""
+    apply_precision(precision, bench.device)
+    try:
+        yield
+    finally:
+        apply_precision(bench.precision, bench.device)
+
+
+def autocast(bench: Bench, precision: str) -> torch.autocast:
+    return torch.autocast(bench.device.type, AUTOCAST_TYPES.get(precision), enabled=precision in AUTOCAST_TYPES)
+
+
+def relative_error(actual: Tensor, expected: Tensor) -> float:
+    return float((actual.detach().cpu().double() - expected.detach()).norm() / expected.detach().norm())
+
+
+def largest(errors: Iterable[float]) -> float:
+    """Unlike `max`, it keeps a NaN."""
+    return float(torch.tensor(list(errors), dtype=torch.float64).max())
