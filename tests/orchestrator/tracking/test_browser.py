@@ -1,0 +1,60 @@
+"""MLflow's own UI, as `sweepbench ui` serves it, in a real browser."""
+
+import shutil
+import signal
+
+import psutil
+import pytest
+
+from orchestrator.record.events import event
+from orchestrator.record.run import WarningCount
+from orchestrator.tracking.store import sync_sweep
+from tests.orchestrator.tracking.journals import ended, epoch, eventually, make_sweep, started, trial, write
+from tests.orchestrator.tracking.processes import gone, python
+
+pytestmark = pytest.mark.slow
+PATIENCE_MS = 60_000
+
+
+@pytest.fixture
+def page():
+    playwright = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("needs chromium")
+    with playwright.sync_playwright() as driver:
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", only_loopback])
+        page = browser.new_page(viewport={"width": 1900, "height": 1100})
+        page.context.set_default_timeout(PATIENCE_MS)
+        yield page
+        browser.close()
+
+
+def test_filter_by_target_compare_two_runs_and_end_with_ctrl_c(tmp_path, uri, page):
+    folder = make_sweep(tmp_path, uri, [trial(1, "cuda"), trial(2, "rocm"), trial(3, "cpu")])
+    warning = WarningCount("unknown-1a", "unknown", 7, "UserWarning: <b>odd</b>", by_rank={0: 7})
+    write(folder, "t1", started(), epoch(1), epoch(2, 2.25), ended())
+    write(folder, "t2", started(), epoch(1), epoch(2, 3.75, warnings={warning.id: 7}))
+    write(folder, "t2", event("warnings", node="n1", counts=[warning]), ended())
+    write(folder, "t3", started(), epoch(1), ended())
+    sync_sweep(folder)
+    with python("-m", "orchestrator", "ui", folder.path) as ui:
+        page.goto(next(line.strip() for line in ui.stdout if "http://" in line))
+        search = page.get_by_placeholder("metrics.rmse")
+        search.fill("tags.target != 'cpu'")
+        search.press("Enter")
+        page.get_by_text("3 matching runs").wait_for()
+        page.get_by_role("gridcell", name=folder.id).get_by_role("button").click()
+        for name in ("cuda (t1)", "rocm (t2)"):
+            page.get_by_role("row").filter(has_text=name).get_by_role("checkbox").first.check()
+        assert page.get_by_text("cpu (t3)").count() == 0
+        page.get_by_role("button", name="Compare", exact=True).click()
+        page.get_by_text("Comparing 2 Runs").wait_for()
+        for metric in ("epoch_seconds", "warnings", "warnings_by_id/unknown-1a"):
+            page.get_by_role("link", name=metric, exact=True).wait_for(state="attached")
+        for value in ("2.25", "3.75", "7"):
+            page.get_by_role("rowgroup").get_by_text(value, exact=True).first.wait_for(state="attached")
+
+        servers = psutil.Process(ui.pid).children(recursive=True)
+        ui.send_signal(signal.SIGINT)
+        assert ui.wait() == 130
+    eventually(lambda: all(map(gone, servers)))
