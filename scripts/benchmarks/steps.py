@@ -1,0 +1,70 @@
+"""What `bench.steps` adds to a step, beside the same loop without it, interleaved in one process.
+
+It takes a GPU if there is one. Sending the epoch is outside the timed steps, and is
+shown apart.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+
+import torch
+import torch.distributed as dist
+
+from workloads.bench import Bench, group
+from workloads.bench.device import describe_device
+from workloads.config.protocol import RankSpec
+
+TARGET_MICROSECONDS = 20
+
+
+def loop_seconds(steps: Iterable[int], body: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    for _ in steps:
+        body()
+    return time.perf_counter() - start
+
+
+def compare(bench: Bench, body: Callable[[], object], steps: int, rounds: int) -> tuple[float, float, float]:
+    """Medians in microseconds a step: the bare loop, what Bench adds in the loop, and what it adds afterwards."""
+    bare, added, afterwards = [], [], []
+    for _ in range(rounds):
+        bare.append(loop_seconds(range(steps), body))
+        with bench.running():
+            for _ in bench.epochs(1):
+                added.append(loop_seconds(bench.steps(range(steps), samples=32), body) - bare[-1])
+                ended = time.perf_counter()
+            afterwards.append(time.perf_counter() - ended)
+    first, second, third = (statistics.median(seconds) / steps * 1e6 for seconds in (bare, added, afterwards))
+    return first, second, third
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--rounds", type=int, default=15)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(RankSpec({}, folder, on_gpu=torch.cuda.is_available(), warmup_steps=0), json.dumps)
+        group.join(bench.device, 60, None)
+        bench.world_size = 2  # communication is watched only where there are peers
+        value = torch.zeros(1, device=bench.device)
+        work = dist.all_reduce(value, async_op=True)
+        bodies = {"empty step": lambda: None, "step with one Work.wait": lambda: work.wait()}
+        print(f"{describe_device(bench.device)['model']}, torch {torch.__version__}; microseconds a step")
+        print(f"{'':26}{'bare':>8}{'added':>8}{'after the epoch':>18}")
+        results = {name: compare(bench, body, arguments.steps, arguments.rounds) for name, body in bodies.items()}
+        dist.destroy_process_group()
+    for name, (bare, added, afterwards) in results.items():
+        print(f"{name:26}{bare:8.2f}{added:8.2f}{afterwards:18.2f}")
+    met = results["empty step"][1] <= TARGET_MICROSECONDS
+    print(f"Target, at most {TARGET_MICROSECONDS} added to an empty step: {'met' if met else 'missed'}")
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
