@@ -15,9 +15,9 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
-from sharding_ranks import ALLOCATOR_HELP, ALLOCATORS, MIB, PeakMemory, run_ranks
 from torch import Tensor, nn
 
+from scripts.benchmarks.sharding_ranks import ALLOCATOR_HELP, ALLOCATORS, MIB, PeakMemory, run_ranks
 from workloads.scaffold.unet import UNet
 from workloads.sharding.halo import flat_view
 from workloads.sharding.mesh import Mesh
