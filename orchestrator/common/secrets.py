@@ -1,10 +1,12 @@
 """Keeping secrets out of what is stored: recognised by their name, or by their place in a URI or argument list."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 from orchestrator.common.errors import UserError
 from orchestrator.common.mappings import flatten
@@ -12,36 +14,68 @@ from orchestrator.common.mappings import flatten
 HIDDEN = "***"
 _SHORTEST_SCRUBBED = 6  # a shorter value would match ordinary text
 
+_SHORTEST_LINE_SCRUBBED = 16  # of a secret of many lines, such as a key
+_WORD = re.compile(r"[a-z]{1,8}")  # as a password, `postgres` or `python` would match ordinary text too
+
 _SECRET_NAME = re.compile(
     r"(?i:(?:token|secret|password|passwd|passphrase|credentials?|cookie|authorization)(?![a-z])"
-    r"|(?<![a-z])(?:auth|pass|sig|signature|pat)$|(?:api|access|private|account|license)[_-]?key|_pwd$)|_KEY$"
+    r"|(?<![a-z])(?:auth|pass|sig|signature|pat|jwt)$|(?:api|access|private|account|license)[_-]?key|_pwd$)|_KEY$"
 )
-_URI_USER = re.compile(r"(?<=://)(?:([^\s/:@]{0,256}):([^\s/]{1,512})|([^\s/:@]{1,512}))@")
+_ORDINARY_NAME = re.compile(
+    r"(?i)(?<![a-z])(?:pad|bos|eos|unk|cls|sep|mask|per)[_-]token(?:[_-]id)?$"
+    r"|(?:token|secret|password|credentials?|key)[_-](?:file|path|dir)$"
+)
+_ORDINARY_VALUES = frozenset(("0", "1", "true", "false", "yes", "no", "none", "null", "forward", "backward", "both"))
+_URI_USER = re.compile(r"(?<=://)(?:([^\s/:@]{0,256}):([^\s/]{1,512})|([^\s/:@]{1,512}))@(?!sha256:)")
+_SCHEME_WITH_USER_NAMES = re.compile(r"(?:ssh|sftp|abfss?|wasbs?|(?:postgres(?:ql)?|mysql|mssql)(?:\+\w+)?)://$")
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]{1,200})=([^\s&;=][^\s&;]*)")
+_FLAG_AND_VALUE = re.compile(r"(?<![\w-])(--[\w-]{1,200})([ ,]['\"]?)([^\s,'\"\]-][^\s,'\"\]]*)")
+_BEARER = re.compile(r"(?<=\bBearer )[\w.~+/=-]{8,}")
+_FLAG = re.compile(r"--?[A-Za-z][\w-]*")
+_PLACES_HIDDEN = re.compile(r"^\*{3}$|=\*{3}|\*{3}@|(?:Bearer |--[\w-]+[ ,]['\"]?)\*{3}")
 
 
 @lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+    return _SECRET_NAME.search(name) is not None and _ORDINARY_NAME.search(name) is None
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return is_secret_name(name) and value.lower() not in _ORDINARY_VALUES
 
 
 def redact_text(text: str, found: set[str] | None = None) -> str:
-    """Hide a URI's credentials and the value in any `secret_name=value`. What was hidden is added to `found`."""
+    """Hide a URI's credentials, a bearer token, and the value in `secret_name=value` or `--secret-name value`.
+
+    What was hidden is added to `found`.
+    """
     found = set() if found is None else found
 
-    def hide_user(match: re.Match[str]) -> str:
-        found.add(match[2] or match[3])
-        return f"{match[1]}:{HIDDEN}@" if match[2] else f"{HIDDEN}@"
+    def hide(secret: str) -> str:
+        found.update((secret, unquote(secret)))
+        return HIDDEN
 
-    def hide_value(match: re.Match[str]) -> str:
-        if is_secret_name(match[1]):
-            found.add(match[2].strip("'\""))
-            return f"{match[1]}={HIDDEN}"
+    def hide_user(match: re.Match[str]) -> str:
+        if match[2]:
+            return f"{match[1]}:{hide(match[2])}@"
+        is_name = _SCHEME_WITH_USER_NAMES.search(match.string, max(match.start() - 40, 0), match.start())
+        return match[0] if is_name else f"{hide(match[3])}@"
+
+    def hide_assigned(match: re.Match[str]) -> str:
+        if _is_secret(match[1], value := match[2].strip("'\"")):
+            return f"{match[1]}={hide(value)}"
         return f"{match[1]}={redact_text(match[2], found)}" if len(match[2]) < 2000 else match[0]
+
+    def hide_argument(match: re.Match[str]) -> str:
+        return match[1] + match[2] + (hide(match[3]) if _is_secret(match[1], match[3]) else match[3])
 
     if "@" in text:
         text = _URI_USER.sub(hide_user, text)
-    return _ASSIGNMENT.sub(hide_value, text) if "=" in text else text
+    if "--" in text:
+        text = _FLAG_AND_VALUE.sub(hide_argument, text)
+    if "Bearer " in text:
+        text = _BEARER.sub(lambda match: hide(match[0]), text)
+    return _ASSIGNMENT.sub(hide_assigned, text) if "=" in text else text
 
 
 def redact(value: Any, name: str = "", found: set[str] | None = None) -> Any:
@@ -50,14 +84,14 @@ def redact(value: Any, name: str = "", found: set[str] | None = None) -> Any:
     if isinstance(value, Mapping):
         return {key: redact(item, str(key), found) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        flags = [item if isinstance(item, str) and re.fullmatch(r"--?[\w-]+", item) else name for item in value]
-        return [redact(item, flag, found) for flag, item in zip([name, *flags], value, strict=False)]
-    if not isinstance(value, str) or not value:
-        return value
-    if is_secret_name(name):
-        found.add(value)
+        flags = [item if isinstance(item, str) and _FLAG.fullmatch(item) else "" for item in value]
+        follows = zip(["", *flags], value, flags, strict=False)
+        return [redact(item, name if flag else before or name, found) for before, item, flag in follows]
+    is_pin = isinstance(value, int) and len(str(value)) >= _SHORTEST_SCRUBBED  # YAML reads such a password as a number
+    if value and (is_pin or isinstance(value, str)) and _is_secret(name, str(value)):
+        found.add(str(value))
         return HIDDEN
-    return redact_text(value, found)
+    return redact_text(value, found) if isinstance(value, str) else value
 
 
 class Scrubber:
@@ -67,8 +101,14 @@ class Scrubber:
         found: set[str] = set()
         for source in sources:
             redact(source, found=found)
-        spellings = found | {json.dumps(secret)[1:-1] for secret in found}
-        self._secrets = sorted((text for text in spellings if len(text) >= _SHORTEST_SCRUBBED), key=len, reverse=True)
+        lines = {line for secret in found for line in secret.splitlines() if len(line) >= _SHORTEST_LINE_SCRUBBED}
+        spellings = found | lines | {json.dumps(secret)[1:-1] for secret in found}
+        distinctive = (text for text in spellings if len(text) >= _SHORTEST_SCRUBBED and not _WORD.fullmatch(text))
+        self._secrets = sorted(distinctive, key=len, reverse=True)
+
+    def found_in(self, value: Any) -> list[str]:
+        text = json.dumps(value, ensure_ascii=False)
+        return [secret for secret in self._secrets if secret in text]
 
     def text(self, text: str) -> str:
         for secret in self._secrets:
@@ -83,9 +123,22 @@ class Scrubber:
         return self.text(value) if isinstance(value, str) else value
 
 
+def redact_config(config: Mapping[str, Any], scrubber: Scrubber) -> dict[str, Any]:
+    """The stored form. A value with a secret in no recognisable place is hidden whole, so that `restore` sees it."""
+
+    def without_strays(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: without_strays(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [without_strays(item) for item in value]
+        return HIDDEN if isinstance(value, str) and scrubber.text(value) != value else value
+
+    return without_strays(redact(config))
+
+
 def secret_variables(config: Mapping[str, Any]) -> dict[str, str]:
-    """The environment in which `restore` can put a redacted configuration together again."""
-    hidden = flatten(redact(config))
+    """The environment in which `restore` can put a stored configuration together again."""
+    hidden = flatten(redact_config(config, Scrubber([config, os.environ])))
     return {
         _variable_for(key): value if isinstance(value, str) else json.dumps(value)
         for key, value in flatten(config).items()
@@ -111,7 +164,7 @@ def restore(config: Mapping[str, Any], environ: Mapping[str, str], prefix: str =
 def _has_hidden(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(_has_hidden, value))
-    return isinstance(value, str) and (value == HIDDEN or f"={HIDDEN}" in value or f"{HIDDEN}@" in value)
+    return isinstance(value, str) and HIDDEN in value and _PLACES_HIDDEN.search(value) is not None
 
 
 def _variable_for(key: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 from orchestrator.common.errors import UserError
 from orchestrator.common.files import inside, is_locked, try_lock, write_atomically
-from orchestrator.common.secrets import Scrubber, redact, redact_text
+from orchestrator.common.secrets import Scrubber, redact, redact_config, redact_text
 from orchestrator.journal.follower import JOURNAL_NAME, RUN_ID_NAME, RunFollower
 from orchestrator.journal.writer import JournalWriter
 from orchestrator.plan.trial import Plan, Trial
@@ -78,8 +78,7 @@ class SweepFolder:
             commit=commit,
             files={trial_id: digest for trial_id, (digest, _) in (files or {}).items()},
         )
-        stored = encode(manifest)
-        stored = Scrubber([stored, os.environ]).value(redact(stored))
+        stored = _without_secrets(encode(manifest))
         try:
             _make_empty(path)
             for digest, contents in dict((files or {}).values()).items():
@@ -147,6 +146,20 @@ class SweepFolder:
 
     def claimed_roles(self) -> list[str]:
         return sorted(lock.name for lock in (self.path / "locks").glob("*") if is_locked(lock))
+
+
+def _without_secrets(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Ids and the working folder stay as they are: the sweep cannot run without them."""
+    scrubber = Scrubber([manifest, os.environ])
+
+    def cleaned(fields: dict[str, Any], *spared: str) -> dict[str, Any]:
+        return fields | scrubber.value(redact({name: value for name, value in fields.items() if name not in spared}))
+
+    trials = [
+        cleaned(trial, "id", "config") | {"config": redact_config(trial["config"], scrubber)}
+        for trial in manifest["trials"]
+    ]
+    return cleaned(manifest, "id", "working_dir", "files", "trials") | {"trials": trials}
 
 
 def _lock_after_pause(descriptor: int) -> bool:
