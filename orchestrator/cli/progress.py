@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -20,8 +20,10 @@ from orchestrator.record.run import Epoch, Run
 from orchestrator.record.summary import summarize
 
 _REDRAW_SECONDS = 0.5
+_MOST_OF_A_CORE = 0.05  # a vast sweep is redrawn less often
 _QUIET_SECONDS = 20  # without a terminal, say what is running after this long without a line
 _RUNNING_SHOWN = 12
+_CLOSED_TERMINAL = (OSError, SystemExit)  # which must not end the sweep; rich exits on a broken pipe
 _PHASES = {"setup": "setting up", "warmup": "warming up", "train": ""}
 
 
@@ -34,7 +36,7 @@ class ProgressDisplay:
 
     def say(self, message: str, style: str = "") -> None:
         self._said_at = time.monotonic()
-        with suppress(OSError, SystemExit):  # a closed terminal must not end the sweep; rich exits on a broken pipe
+        with suppress(*_CLOSED_TERMINAL):
             self._console.print(printable(message), style=style, soft_wrap=True)
 
     @contextmanager
@@ -46,29 +48,39 @@ class ProgressDisplay:
         done = threading.Event()
 
         def follow() -> None:
-            while not done.wait(_REDRAW_SECONDS):
+            spent_seconds = 0.0
+            while not done.wait(max(_REDRAW_SECONDS, spent_seconds / _MOST_OF_A_CORE)):
+                before = time.thread_time()
                 self._update(live)
+                spent_seconds = time.thread_time() - before
 
         thread = threading.Thread(target=follow, daemon=True)
-        with live or nullcontext():
-            thread.start()
-            try:
-                yield
-            finally:
-                done.set()
-                thread.join()
-                self._update(live)
+        if live:
+            live.start()
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            self._update(live)
+            if live:
+                with suppress(*_CLOSED_TERMINAL):
+                    live.stop()
 
     def _update(self, live: Live | None) -> None:
-        for news in self._watcher.poll():
-            self._tell(news, every_epoch=live is None)
+        all_news = self._watcher.poll()
+        count = f" [{self._count()}]" if not live and any(news.ended for news in all_news) else ""
+        for news in all_news:
+            self._tell(news, count, every_epoch=live is None)
         if live:
-            live.update(self._picture(), refresh=True)
+            with suppress(*_CLOSED_TERMINAL):
+                live.update(self._picture(), refresh=True)
         elif time.monotonic() - self._said_at > _QUIET_SECONDS and (running := self._watcher.running()):
             for run, progress in running[:_RUNNING_SHOWN]:
                 self.say(f"{run.id} {_whereabouts(run, progress)}")
 
-    def _tell(self, news: News, every_epoch: bool) -> None:
+    def _tell(self, news: News, count: str, every_epoch: bool) -> None:
         run = news.run
         if every_epoch and news.started:
             again = f" (attempt {run.attempts})" if run.attempts > 1 else ""
@@ -79,7 +91,7 @@ class ProgressDisplay:
             step_seconds = summarize(run).step_seconds
             detail = run.reason or (f"{duration(step_seconds)} a step" if step_seconds else "")
             line = f"{run.id} {run.status}: {detail}".removesuffix(": ")
-            self.say(line + (f" [{self._count()}]" if every_epoch else ""), "red" if run.status == "failed" else "")
+            self.say(line + count, "red" if run.status == "failed" else "")
 
     def _count(self) -> str:
         watcher = self._watcher

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from orchestrator.cli.findings_view import print_findings
 from orchestrator.common.text import counted, duration, number, printable, size, value_text
+from orchestrator.journal.find import sweep_path
 from orchestrator.journal.folder import SweepFolder
 from orchestrator.record.run import Finding, Run
 from orchestrator.record.summary import summarize
@@ -17,6 +18,7 @@ Diagnosed = list[tuple[Run, list[Finding]]]
 
 _MOST_EXPLAINED = 5
 _MOST_NOTES = 12
+_MOST_ROWS = 1000
 _STATUS_STYLES = {"failed": "red", "skipped": "dim", "interrupted": "yellow", "running": "cyan"}
 
 
@@ -24,8 +26,10 @@ def print_results(console: Console, folder: SweepFolder, diagnosed: Diagnosed, a
     runs = [run for run, _ in diagnosed]
     statuses = Counter(run.status for run in runs)
     console.print(f"Sweep {folder.id}: " + ", ".join(f"{count} {status}" for status, count in statuses.items()))
-    console.print(_table(runs))
-    _print_grouped(console, runs, lambda run: [f"{run.status}: {run.reason}"] if run.reason else [], None)
+    console.print(_table(runs[:_MOST_ROWS]))
+    if len(runs) > _MOST_ROWS:
+        console.print(f"... and {len(runs) - _MOST_ROWS:,} more, in: sweepbench show {folder.id} --json")
+    _print_grouped(console, runs, lambda run: [f"{run.status}: {run.reason}"] if run.reason else [], _MOST_ROWS)
     _print_grouped(console, runs, lambda run: run.notes if run.attempts else [], _MOST_NOTES)
     _print_grouped(console, runs, lambda run: [_warnings_line(run)] if run.warnings else [], _MOST_NOTES)
     _print_findings(console, folder, diagnosed, across_runs)
@@ -42,7 +46,10 @@ def print_next_steps(console: Console, folder: SweepFolder, runs: list[Run], sti
         steps.append(f"sweepbench reproduce {failed[0].reference}")
     succeeded = [run for run in runs if run.status == "succeeded"]
     varied = [key for key in _swept_keys(runs) if len({value_text(run.params.get(key)) for run in succeeded}) > 1]
-    steps += [f"sweepbench compare --by {shlex.quote(varied[-1])}"] if varied else []
+    if varied:
+        latest = sweep_path(None)
+        which = "" if latest and latest.resolve() == folder.path else f" {shlex.quote(str(folder.path))}"
+        steps.append(f"sweepbench compare{which} --by {shlex.quote(varied[-1])}")
     steps += ["sweepbench ui"] if succeeded else []
     if steps:
         console.print(printable("Next:   " + "\n        ".join(steps)), soft_wrap=True)
@@ -93,7 +100,7 @@ def _warnings_line(run: Run) -> str:
     return "warnings: " + ", ".join(named + ([f"{counted(unknown, 'kind')} not in the catalogue"] if unknown else []))
 
 
-def _print_grouped(console: Console, runs: list[Run], lines_of: Callable[[Run], list[str]], most: int | None) -> None:
+def _print_grouped(console: Console, runs: list[Run], lines_of: Callable[[Run], list[str]], most: int) -> None:
     """Each line once, after the trials that it holds for."""
     trials: dict[str, list[str]] = defaultdict(list)
     for run in runs:
@@ -103,7 +110,7 @@ def _print_grouped(console: Console, runs: list[Run], lines_of: Callable[[Run], 
         console.print()
     for line, ids in list(trials.items())[:most]:
         console.print(printable(f"{_trial_names(ids, len(runs))} {line}"), soft_wrap=True)
-    if most and len(trials) > most:
+    if len(trials) > most:
         console.print(f"... and {len(trials) - most} more, in: sweepbench show --json")
 
 

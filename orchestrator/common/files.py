@@ -22,24 +22,31 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def try_lock(descriptor: int, *, shared: bool = False) -> bool:
-    """The lock ends with the descriptor or its process, however that dies."""
+def try_lock(descriptor: int) -> bool:
+    """The lock ends with the descriptor or its process, however that dies. True also where there are no locks."""
+    return _lock(descriptor, fcntl.LOCK_EX) is not False
+
+
+def is_locked(path: Path) -> bool | None:
+    """None where the file system has no locks."""
     try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        with path.open("rb") as stream:
+            taken = _lock(stream.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+    return None if taken is None else not taken
+
+
+def _lock(descriptor: int, kind: int) -> bool | None:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError as error:
         if error.errno not in _NO_LOCKS:
             raise
+        return None
     return True
-
-
-def is_locked(path: Path) -> bool:
-    try:
-        with path.open("rb") as stream:
-            return not try_lock(stream.fileno(), shared=True)
-    except FileNotFoundError:
-        return False
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -32,7 +32,7 @@ class RunFollower:
     def poll(self) -> bool:
         """Whether the run has changed."""
         changed = self._read_new_lines()
-        abandoned = self._builder.run.status == "running" and not self._writer_lives()
+        abandoned = self._builder.running and not self._writer_lives()
         # The writer may have ended the trial and left since the lines above were read.
         if abandoned and self._read_new_lines():
             return self.poll() or True
@@ -78,10 +78,10 @@ class RunFollower:
         return self._offset > start
 
     def _writer_lives(self) -> bool:
-        if is_locked(self._path):
+        if locked := is_locked(self._path):
             return True
-        elsewhere = self._builder.driver_host not in (None, socket.gethostname())
-        return elsewhere and time.time() - self._path.stat().st_mtime < SILENCE_SECONDS
+        lock_unseen = locked is None or self._builder.driver_host not in (None, socket.gethostname())
+        return lock_unseen and time.time() - self._path.stat().st_mtime < SILENCE_SECONDS
 
     def _run_id(self) -> str | None:
         try:

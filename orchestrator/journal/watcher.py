@@ -37,7 +37,7 @@ class SweepWatcher:
         self.ended: Counter[str] = Counter()
         self._unseen = set(trial_ids)
         self._open: dict[str, _Seen] = {}
-        self._spent_seconds: list[float] = []
+        self._spent_seconds, self._timed_trials = 0.0, 0
         self._discover()
         for seen in self._open.values():
             seen.follower.poll()
@@ -55,10 +55,12 @@ class SweepWatcher:
         """From the trials that have ended, or else from the epochs of those that run."""
         running = [run for run, _ in self.running()]
         ages = [now - (run.started_at or now) for run in running]
-        expected = self._spent_seconds or [seconds for run in running if (seconds := _expected_seconds(run))]
-        if not expected:
+        if self._timed_trials:
+            each = self._spent_seconds / self._timed_trials
+        elif expected := [seconds for run in running if (seconds := _expected_seconds(run))]:
+            each = sum(expected) / len(expected)
+        else:
             return None
-        each = sum(expected) / len(expected)
         unstarted = self.total - self.ended.total() - len(running)
         return (unstarted * each + sum(max(each - age, 0) for age in ages)) / max(len(running), 1)
 
@@ -78,7 +80,8 @@ class SweepWatcher:
             del self._open[trial_id]
             self.ended[str(run.status)] += 1
             if run.status == "succeeded" and run.started_at and run.ended_at and run.attempts == 1:
-                self._spent_seconds.append(run.ended_at - run.started_at)
+                self._spent_seconds += run.ended_at - run.started_at
+                self._timed_trials += 1
         return News(run, started, run.epochs[known_epochs:], ended)
 
 

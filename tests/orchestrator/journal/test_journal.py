@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import json
 import math
 import os
@@ -10,11 +12,13 @@ import pytest
 
 from orchestrator.cli.documents import sweep_document
 from orchestrator.common.errors import UserError
+from orchestrator.common.secrets import restore, secret_variables
 from orchestrator.journal.find import find_sweep, find_trial
 from orchestrator.journal.folder import SweepFolder
 from orchestrator.journal.watcher import SweepWatcher
+from orchestrator.plan.planner import make_plan
 from orchestrator.record.events import event
-from orchestrator.record.run import Warmup
+from orchestrator.record.run import Warmup, WarningCount
 from tests.support.sweeps import ended, epoch, make_folder, started
 
 
@@ -160,3 +164,37 @@ def test_the_watcher_tells_only_what_is_new():
         writer.append(ended())
     assert [news.ended for news in watcher.poll()] == [True]
     assert watcher.ended == {"succeeded": 1}
+
+
+def test_warnings_are_added_up_over_nodes_and_continued_attempts():
+    def warned(node, by_rank):
+        return event("warnings", node=node, counts=[WarningCount("w", "slows", sum(by_rank.values()), "text", by_rank)])
+
+    events = (started(), warned("b", {2: 1}), warned("a", {0: 1}), warned("a", {0: 2, 1: 1}), epoch(1))
+    (total,) = written(*events, started(2, continues=1), warned("a", {0: 5}), ended()).load_run("t1").warnings
+    assert (total.count, list(total.by_rank.items())) == (9, [(0, 7), (1, 1), (2, 1)])
+
+
+def test_without_locks_a_trial_runs_for_as_long_as_its_journal_is_touched(monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    folder = written(started())
+    assert folder.load_run("t1").status == "running"
+    os.utime(journal(folder), (0, 0))
+    assert folder.load_run("t1").status == "interrupted"
+
+
+def test_a_secret_under_an_ordinary_key_is_not_stored_and_comes_back(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_0123abc")
+    plan = make_plan(["workload=command", "workload.argv=[fetch,'id:hf_0123abc']"], [])
+    folder = SweepFolder.create(plan, tracking_uri="sqlite:///x", experiment="e")
+    assert "hf_0123abc" not in (folder.path / "sweep.json").read_text()
+    restored = restore(folder.trials[0].config, secret_variables(plan.trials[0].config))
+    assert restored["workload"]["argv"] == ["fetch", "id:hf_0123abc"]
+
+
+def test_a_secret_that_is_part_of_a_path_leaves_the_working_folder_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("A_PASSWORD", tmp_path.name)
+    assert make_folder().manifest.working_dir == str(Path.cwd())
