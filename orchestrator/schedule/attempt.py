@@ -8,17 +8,18 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayTaskError
 
 from orchestrator.common.files import inside
-from orchestrator.common.text import duration
+from orchestrator.common.text import duration, some_of
+from orchestrator.record.events import event
 from orchestrator.record.run import Failure
 from orchestrator.schedule import blame
 from orchestrator.schedule.collector import Collector
 from orchestrator.schedule.control import Control
-from orchestrator.schedule.inventory import Node
+from orchestrator.schedule.inventory import Node, NodesGone
 from orchestrator.schedule.job import Outcome, Recording
-from orchestrator.schedule.messages import Order, Prepared, Report
+from orchestrator.schedule.messages import Fault, Order, Prepared, Report
 from orchestrator.schedule.node.setup import LOOPBACK
 from orchestrator.schedule.start import started_events
-from orchestrator.schedule.waiting import result, results
+from orchestrator.schedule.waiting import is_silence, result, results
 
 _POLL_SECONDS = 1.0
 _CALL_SECONDS = 120
@@ -41,6 +42,7 @@ class Attempt:
         self.lost: dict[Node, BaseException] = {}
 
     def run(self, notes: list[str], facts: dict[str, Any]) -> Outcome:
+        """Raises NodesGone or Stopped if that happens before the ranks start. Nothing has then been recorded."""
         outcome = Outcome("interrupted")
         try:
             outcome = self._start(notes, facts) or self._watch()
@@ -51,20 +53,24 @@ class Attempt:
         # Ranks fail in many ways when a node dies under them. The node is the cause.
         if self.lost and outcome.status == "failed":
             outcome = self._node_lost()
-        self._collector.finish(outcome.status == "succeeded")
+        self._collector.finish(outcome.status == "succeeded", heard_all=not self.lost)
+        if self.lost and outcome.status == "succeeded":
+            names = some_of([node.name for node in self.lost], 4)
+            self._recording.emit(event("result", notes=[f"{names} went before all logs had been brought home."]))
         return self._explained(outcome)
 
     def _start(self, notes: list[str], facts: dict[str, Any]) -> Outcome | None:
-        answers = results([node.agent.prepare.remote(order) for node, order in self._orders.items()], _CALL_SECONDS)
+        calls = [node.agent.prepare.remote(order) for node, order in self._orders.items()]
+        answers = results(calls, _CALL_SECONDS, self._control)
+        self.lost |= {node: answer for node, answer in zip(self._orders, answers, strict=True) if is_silence(answer)}
+        if self.lost:
+            raise NodesGone(list(self.lost))
         prepared = [answer for answer in answers if isinstance(answer, Prepared)]
         for started in started_events(self._recording, self._first, prepared, notes, facts):
             self._recording.emit(started)
         for node, answer in zip(self._orders, answers, strict=True):
             if isinstance(answer, RayTaskError):
                 return _failed(Failure("system", f"cannot set the trial up: {answer.cause}", node=node.name))
-            if isinstance(answer, BaseException):
-                self.lost[node] = answer
-                return self._node_lost()
         master = self._first.address if len(self._orders) > 1 else LOOPBACK
         self._polls = {node.agent.start.remote(self._key, master, prepared[0].port): node for node in self._orders}
         self._started_at = self._collector.last_sign_of_life = time.monotonic()
@@ -75,7 +81,7 @@ class Attempt:
         while self._polls:
             self._hear()
             now = time.monotonic()
-            if self._control.stopping.is_set():
+            if self._control.stopping.is_set() and (self._polls or collector.faults):
                 return Outcome("interrupted", self._control.reason)
             if self.lost:
                 return self._node_lost()
@@ -100,9 +106,12 @@ class Attempt:
             return
         for call in ray.wait(list(self._polls), num_returns=len(self._polls), timeout=0)[0]:
             node, report = self._polls.pop(call), result(call)
-            if not isinstance(report, Report):
+            if is_silence(report):
                 self.lost[node] = report
                 continue
+            if isinstance(report, RayTaskError):
+                failure = Failure("system", f"the agent on {node.name} failed: {report.cause!r}", node=node.name)
+                report = Report(faults=[Fault(failure, time.time())], finished=True)
             if not report.finished:
                 self._polls[node.agent.poll.remote(self._key, _POLL_SECONDS)] = node
             self._collector.add(node.name, report)
@@ -147,8 +156,12 @@ class Attempt:
         asked = [node for node in nodes or self._orders if node not in self.lost]
         calls = [getattr(node.agent, method).remote(self._key, *arguments) for node in asked]
         answers = dict(zip(asked, results(calls, _CALL_SECONDS), strict=True))
-        self.lost |= {node: answer for node, answer in answers.items() if isinstance(answer, BaseException)}
-        return {node: answer for node, answer in answers.items() if node not in self.lost}
+        for node, answer in answers.items():
+            if is_silence(answer):
+                self.lost[node] = answer
+            elif isinstance(answer, RayTaskError):
+                self._control.notify(f"The agent on {node.name} failed in {method}: {answer.cause!r}")
+        return {node: answer for node, answer in answers.items() if not isinstance(answer, BaseException)}
 
     def _node_lost(self) -> Outcome:
         node, error = next(iter(self.lost.items()))

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from orchestrator.common.text import duration
+from orchestrator.common.text import duration, some_of
 from orchestrator.record.run import Failure
 from orchestrator.schedule.messages import Fault, RankState
 
@@ -26,16 +26,17 @@ def first_fault(faults: list[Fault], clean_exits: list[tuple[float, int]]) -> Fa
 
 def hang(states: list[RankState], limit_key: str, seconds: float) -> Failure:
     missing = missing_ranks(states)
+    missing_numbers = {state.rank for state in missing}
+    others = [state for state in states if state.rank not in missing_numbers]
     message = f"no progress for {duration(seconds)} ({limit_key})"
     if missing and len(states) > 1:
-        named = ", ".join(str(state.rank) for state in missing[:_RANKS_NAMED])
-        named += f" and {len(missing) - _RANKS_NAMED} more" if len(missing) > _RANKS_NAMED else ""
+        named = some_of([state.rank for state in missing], _RANKS_NAMED)
         subject = f"ranks {named} are" if len(missing) > 1 else f"rank {named} is"
-        waited_for = any(not state.ended and state not in missing for state in states)
+        waited_for = any(not state.ended for state in others)
         message += f": {subject} " + ("missing from the collective that the others wait in" if waited_for else "stuck")
     elif len(states) > 1:
         message += ": every rank has got equally far, so no single one is to blame"
-    shown = (missing + [state for state in states if state not in missing[:_STACKS_IN_RECORD]])[:_STACKS_IN_RECORD]
+    shown = (missing + others)[:_STACKS_IN_RECORD]
     stacks = "\n".join(f"rank {state.rank} on {state.node}:\n{state.stack}" for state in shown if state.stack)
     if not shown:
         return Failure("hang", message)
@@ -53,7 +54,7 @@ def missing_ranks(states: list[RankState]) -> list[RankState]:
     outside = [state for state in live if not _waits_in_collective(state)]
     if behind:
         # With several groups, ranks that wait for the culprit are behind too.
-        return [state for state in behind if state in outside] or behind
+        return [state for state in behind if not _waits_in_collective(state)] or behind
     if len(outside) < len(live):
         return outside or [state for state in states if state.ended]
     return live if len(live) < len(states) else []

@@ -1,12 +1,13 @@
 """Turning the reports of a trial's nodes into its events."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from orchestrator.record.events import Event, Progress, event
-from orchestrator.record.run import Warmup
-from orchestrator.schedule.epochs import EpochGatherer, merge_warmups
+from orchestrator.record.run import Epoch, Warmup
+from orchestrator.schedule.epochs import UNEQUAL_EPOCHS, EpochGatherer, merge_warmups
 from orchestrator.schedule.messages import Fault, Report
 
 _PROGRESS_SECONDS = 2.0
@@ -53,15 +54,23 @@ class Collector:
         self._add_results(report)
         for part in report.epochs:
             if epoch := self._epochs.add(part):
-                self._emit_warmup()
-                self._emit(event("epoch", epoch=replace(epoch, samples=_whole(epoch.samples))))
+                self._emit_epoch(epoch)
         if report.progress:
             self._add_progress(report.progress)
 
-    def finish(self, succeeded: bool) -> None:
+    def finish(self, succeeded: bool, *, heard_all: bool) -> None:
+        """Without `heard_all`, an epoch may lack a node only because its report was lost."""
         self._emit_warmup()
-        for epoch in self._epochs.rest() if succeeded else ():
-            self._emit(event("epoch", epoch=replace(epoch, samples=_whole(epoch.samples))))
+        if (succeeded or heard_all) and (epochs := self._epochs.rest(cut_short=not succeeded)):
+            self._emit(event("result", notes=[UNEQUAL_EPOCHS]))
+            for epoch in epochs:
+                self._emit_epoch(epoch)
+
+    def _emit_epoch(self, epoch: Epoch) -> None:
+        self._emit_warmup()
+        # A rank may count a fraction of each sample, such as its shard.
+        samples = round(epoch.samples) if epoch.samples is not None and math.isfinite(epoch.samples) else None
+        self._emit(event("epoch", epoch=replace(epoch, samples=samples)))
 
     def _emit_warmup(self) -> None:
         if self._warmup_changed:
@@ -81,8 +90,3 @@ class Collector:
         if moved_on or time.monotonic() - self._progress_time > _PROGRESS_SECONDS:
             self._progress, self._progress_time = progress, time.monotonic()
             self._emit(event("progress", progress=progress))
-
-
-def _whole(samples: float | None) -> int | None:
-    """A rank may count a fraction of each sample, such as its shard."""
-    return None if samples is None else round(samples)

@@ -30,7 +30,7 @@ def embedded_ray() -> Iterator[None]:
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True) as keeper:
         assert keeper.stdin and keeper.stdout
         print(token, file=keeper.stdin, flush=True)
-        variables = quiet_ray.client_variables(token, loopback=True)
+        variables = quiet_ray.client_variables(token, loopback=True) | quiet_ray.rocm_variables(os.environ)
         with quiet_ray.changed_environment(variables):
             import_module("ray")  # while the keeper starts
         if not (address := keeper.stdout.readline().strip()):
@@ -46,7 +46,7 @@ def existing_ray(address: str, *, ship_code: bool = True, variables: dict[str, s
     options: dict[str, Any] = {"address": address}
     if ship_code:
         options["runtime_env"] = {"py_modules": [orchestrator, workloads], "excludes": ["__pycache__"]}
-    changes = quiet_ray.CLIENT_VARIABLES | (variables or {})
+    changes = quiet_ray.CLIENT_VARIABLES | quiet_ray.rocm_variables(os.environ) | (variables or {})
     # Ray prints the cluster's errors to standard output, which belongs to our results.
     with quiet_ray.changed_environment(changes), redirect_stdout(sys.stderr):
         import ray

@@ -2,15 +2,16 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.common.errors import UserError
 from orchestrator.common.secrets import redact_text
+from orchestrator.common.text import duration, some_of
 from orchestrator.plan.schema import TargetSettings
 from orchestrator.plan.trial import NodeShape
 from orchestrator.schedule.control import Control
@@ -19,13 +20,17 @@ from orchestrator.schedule.node.agent import NodeAgent
 from orchestrator.schedule.waiting import results
 from workloads.config.errors import Unsupported
 
-_AGENT_CALLS = 1024  # at once: each running trial keeps one open
+_SPARE_CALLS = 4
+_QUIET_PROBE_SECONDS = 15
 _PROBE_SECONDS = 900
+_PROBE_TRIES = 2
 _CLOSE_SECONDS = 10
 
 
 @dataclass(eq=False)
 class Node:
+    """A node with one agent. A new agent makes a new Node, so running trials keep the one that they were given."""
+
     id: str
     name: str
     address: str
@@ -42,22 +47,32 @@ class Node:
         return min(self.cpus, self.probe(target).cores)
 
 
+class NodesGone(Exception):
+    """Found out before any rank had started, so nothing of the trial is lost."""
+
+    def __init__(self, nodes: list[Node]) -> None:
+        super().__init__(f"{some_of([node.name for node in nodes], 4)} did not answer when the trial was to start")
+        self.nodes = nodes
+
+
 class Inventory:
     def __init__(self, working_dir: str, control: Control, *, always_ask_torch: bool = False) -> None:
         self._working_dir, self._control, self._always_ask_torch = working_dir, control, always_ask_torch
         self._agent_class = ray.remote(NodeAgent)
         self._failed_probes: Counter[str] = Counter()
         self.nodes: dict[str, Node] = {}  # by name
+        self.version = 0  # rises when a node or an agent comes or goes
         self.refresh()
 
-    def refresh(self) -> bool:
-        """Whether nodes have come or gone. One without CPUs, as a head often is, takes no trials."""
+    def refresh(self) -> None:
+        """A node without CPUs, as a head often is, takes no trials."""
         alive = {
             entry["NodeID"]: entry for entry in ray.nodes() if entry["Alive"] and entry["Resources"].get("CPU", 0) >= 1
         }
         known = {node.id: node for node in self.nodes.values() if node.id in alive}
         if len(known) == len(self.nodes) == len(alive):
-            return False
+            return
+        self.version += 1
         self.nodes = {node.name: node for node in known.values()}
         hosts = Counter(entry["NodeManagerHostname"] for entry in alive.values())
         for node_id in sorted(alive.keys() - known.keys(), key=lambda node_id: alive[node_id]["NodeManagerAddress"]):
@@ -67,29 +82,26 @@ class Inventory:
             name += f"-{node_id[:6]}" if name in self.nodes else ""
             labels = dict(entry.get("Labels") or {})
             self.nodes[name] = Node(node_id, name, address, int(resources["CPU"]), int(resources.get("GPU", 0)), labels)
-        return True
 
     def replace_agent(self, node: Node) -> None:
         """Its agent is gone. If the node is not, it gets a new one when it is next probed."""
-        if node.agent is not None:
+        if self.nodes.get(node.name) is node:
             ray.kill(node.agent)
-        node.agent, node.probes = None, {}
+            self.nodes[node.name] = replace(node, agent=None, probes={})
+            self.version += 1
 
     def probed(self, target: TargetSettings) -> list[Node]:
-        """The nodes with the target's labels, each probed through its Python."""
+        """The nodes with the target's labels that answer, each probed through its Python."""
         view = _view_of(target)
         nodes = [node for node in self.nodes.values() if target.labels.items() <= node.labels.items()]
-        unprobed = [node for node in nodes if view not in node.probes]
-        calls = [
-            self._agent(node).probe.remote(target, self._working_dir, self._ask_torch(node, target))
-            for node in unprobed
-        ]
-        for node, answer in zip(unprobed, results(calls, _PROBE_SECONDS, self._control), strict=True):
+        unprobed = [node for node in nodes if view not in node.probes and self._failed_probes[node.id] < _PROBE_TRIES]
+        for node, answer in zip(unprobed, self._ask_probes(unprobed, target), strict=True):
             if isinstance(answer, Probe):
                 node.probes[view] = answer
+                del self._failed_probes[node.id]
             else:
                 self._probe_failed(node, answer)
-        return [node for node in nodes if view in node.probes and node.name in self.nodes]
+        return [node for node in nodes if view in node.probes]
 
     def shapes(self, target: TargetSettings) -> list[NodeShape]:
         """What the plan needs to know. Raises Unsupported if the target's Python works on no node."""
@@ -113,6 +125,15 @@ class Inventory:
             for agent in agents:
                 ray.kill(agent)
 
+    def _ask_probes(self, nodes: list[Node], target: TargetSettings) -> list[Probe | BaseException]:
+        calls = [
+            self._agent(node).probe.remote(target, self._working_dir, self._ask_torch(node, target)) for node in nodes
+        ]
+        early = zip(nodes, results(calls, _QUIET_PROBE_SECONDS, self._control), strict=True)
+        if slow := [node.name for node, answer in early if isinstance(answer, TimeoutError)]:
+            self._control.notify(f"Waiting up to {duration(_PROBE_SECONDS)} for the probe of {some_of(slow, 4)}.")
+        return results(calls, _PROBE_SECONDS, self._control)
+
     def _ask_torch(self, node: Node, target: TargetSettings) -> bool:
         """Loading torch takes seconds, and on a node without GPUs it has nothing to tell."""
         return self._always_ask_torch or (node.gpus > 0 and target.vendor != "cpu")
@@ -120,18 +141,21 @@ class Inventory:
     def _agent(self, node: Node) -> Any:
         if node.agent is None:
             here = NodeAffinitySchedulingStrategy(node.id, soft=False)
-            node.agent = self._agent_class.options(
-                num_cpus=0, max_concurrency=_AGENT_CALLS, scheduling_strategy=here
-            ).remote()
+            # Ray starts a thread for each call that may be open. A trial has a CPU or more, and two calls at most.
+            calls = 2 * node.cpus + _SPARE_CALLS
+            node.agent = self._agent_class.options(num_cpus=0, max_concurrency=calls, scheduling_strategy=here).remote()
         return node.agent
 
     def _probe_failed(self, node: Node, error: BaseException) -> None:
         self.replace_agent(node)
         self._failed_probes[node.id] += 1
-        if "in its creation task" in str(error) or isinstance(error, ray.exceptions.RayTaskError):
-            raise UserError(f"sweepbench cannot run on node {node.name}: {str(error).strip().splitlines()[-1]}")
+        trouble = "does not answer"
+        if "in its creation task" in str(error) or isinstance(error, RayTaskError):
+            trouble = f"cannot run sweepbench ({redact_text(str(error).strip().splitlines()[-1])})"
+            if all(self._failed_probes[other.id] for other in self.nodes.values()):
+                raise UserError(f"node {node.name} {trouble}")
         if self._failed_probes[node.id] == 1:
-            self._control.notify(f"Node {node.name} does not answer, and is left out.")
+            self._control.notify(f"Node {node.name} {trouble}, and is left out.")
 
 
 def _view_of(target: TargetSettings) -> str:

@@ -31,6 +31,7 @@ class Job:
     config: TrialConfig
     record: Callable[[], AbstractContextManager[Recording]]
     lost_nodes: int = 0
+    false_starts: int = 0  # a node was gone before any rank had started
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ class Order:
     catalogue: Catalogue
     checkpoint_each_epoch: bool = False
     resume_after_epoch: int = 0
+    secrets: list[str] = field(default_factory=list)  # of the driver's environment, where the configuration holds them
 
     @property
     def ranks(self) -> range:

@@ -1,12 +1,15 @@
 """What a trial takes of each node, and the order that tells the node's agent so."""
 
+import os
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.common.secrets import Scrubber
 from orchestrator.plan.schema import TrialConfig
 from orchestrator.plan.trial import Fit, Layout
-from orchestrator.schedule.inventory import Node
+from orchestrator.record.codec import encode
+from orchestrator.schedule.inventory import Node, NodesGone
 from orchestrator.schedule.job import Recording
 from orchestrator.schedule.messages import Order
 from orchestrator.schedule.placement import Share
@@ -50,6 +53,7 @@ def make_orders(
 ) -> dict[Node, Order]:
     layout, key = fit.layout, f"trial-{secrets.token_hex(6)}"
     point = Point(layout.nodes, layout.ranks, layout.shards, config.precision, config.epochs, layout.gpus_per_node > 0)
+    borrowed = Scrubber([os.environ]).found_in(encode(config))
     return {
         node: Order(
             key=key,
@@ -70,6 +74,7 @@ def make_orders(
             catalogue=context.catalogue,
             checkpoint_each_epoch=context.time_limited and config.workload.takes_checkpoints,
             resume_after_epoch=recording.resume_after_epoch,
+            secrets=borrowed,
         )
         for node_rank, node in enumerate(reservation.shares)
     }
@@ -79,7 +84,7 @@ def _gpu_places(reservation: Reservation, node: Node) -> list[int]:
     gpus = reservation.shares[node].gpus
     if gpus in (0, node.gpus):
         return list(range(gpus))
-    (answer,) = results([node.agent.gpu_places.remote(reservation.gpu_ids(node))], _GPU_QUESTION_SECONDS)
+    (answer,) = results([reservation.gpu_places(node)], _GPU_QUESTION_SECONDS)
     if isinstance(answer, BaseException):
-        raise ConnectionError(f"node {node.name} did not say which GPUs are free: {answer}")
-    return sorted(answer)
+        raise NodesGone([node])
+    return answer

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from orchestrator.schedule.node.environment import ORIGINALS_VARIABLE, gpu_names
+from orchestrator.schedule.node.environment import ORIGINALS_VARIABLE, gpu_names, visibility
 
 OBJECT_STORE_BYTES = 200 * 2**20  # only reports pass through it; the default takes a third of the ranks' memory
 _LONGEST_TEMP_ROOT = 20  # Ray's socket paths add some 70 bytes, and must fit in 107
@@ -46,6 +46,13 @@ def client_variables(token: str, *, loopback: bool) -> dict[str, str]:
     }
 
 
+def rocm_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """On an AMD node, even importing Ray fails if ROCR's variable is set without HIP's, which is what Slurm does."""
+    if "ROCR_VISIBLE_DEVICES" not in environ:
+        return {}
+    return {"HIP_VISIBLE_DEVICES": visibility(gpu_names(environ, "rocm") or [], "rocm")["HIP_VISIBLE_DEVICES"]}
+
+
 def server_variables(folder: Path, token: str, environ: Mapping[str, str], *, loopback: bool) -> dict[str, str]:
     """What to change in `environ` for Ray's own processes. The ranks get the old values back."""
     changes = client_variables(token, loopback=loopback) | {
@@ -55,9 +62,7 @@ def server_variables(folder: Path, token: str, environ: Mapping[str, str], *, lo
     }
     if "HOME" in environ:  # packages installed with pip --user must still be found
         changes["PYTHONUSERBASE"] = environ.get("PYTHONUSERBASE", f"{environ['HOME']}/.local")
-    if "ROCR_VISIBLE_DEVICES" in environ:  # Ray refuses to start if HIP's variable is not set too
-        count = len(gpu_names(environ, "rocm") or [])
-        changes["HIP_VISIBLE_DEVICES"] = ",".join(map(str, range(count)))
+    changes |= rocm_variables(environ)
     originals = {name: environ.get(name) for name in changes if not name.startswith("RAY_")}
     return changes | {ORIGINALS_VARIABLE: json.dumps(originals)}
 

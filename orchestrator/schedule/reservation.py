@@ -25,22 +25,22 @@ class Reservation:
     shares: dict[Node, Share]
     group: PlacementGroup
     granted_at: float | None = None
-    _gpu_ids: dict[Node, Any] = field(default_factory=dict)
+    _gpu_places: dict[Node, Any] = field(default_factory=dict)
 
     def granted(self, patience_seconds: float) -> bool:
         if self.granted_at is None and self.group.wait(patience_seconds):
             self.granted_at = time.monotonic()
         return self.granted_at is not None
 
-    def gpu_ids(self, node: Node) -> Any:
+    def gpu_places(self, node: Node) -> Any:
         """A call that tells which of a shared node's GPUs Ray has set aside. Only a task inside the group can ask."""
-        if node not in self._gpu_ids:
+        if node not in self._gpu_places:
             inside = PlacementGroupSchedulingStrategy(self.group, list(self.shares).index(node))
-            ask = ray.remote(_own_gpu_ids).options(
+            ask = ray.remote(_own_gpu_places).options(
                 num_cpus=0, num_gpus=self.shares[node].gpus, scheduling_strategy=inside
             )
-            self._gpu_ids[node] = ask.remote()
-        return self._gpu_ids[node]
+            self._gpu_places[node] = ask.remote()
+        return self._gpu_places[node]
 
 
 class Reservations:
@@ -103,5 +103,7 @@ def _bundle(share: Share) -> dict[str, float]:
     return {"CPU": float(share.cpus)} | ({"GPU": float(share.gpus)} if share.gpus else {})
 
 
-def _own_gpu_ids() -> list[str]:
-    return [str(gpu) for gpu in ray.get_gpu_ids()]
+def _own_gpu_places() -> list[int]:
+    """Ray names GPUs as the variable that it was started under does, and only it knows which variable it read."""
+    names = ray._private.worker.global_worker.original_visible_accelerator_ids.get("GPU")
+    return sorted(names.index(str(gpu)) if names else int(gpu) for gpu in ray.get_gpu_ids())

@@ -7,13 +7,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import islice
 
-from orchestrator.common.text import duration
+from orchestrator.common.text import duration, some_of
 from orchestrator.plan.trial import Fit
 from orchestrator.record.events import event
 from orchestrator.schedule.attempt import Attempt
-from orchestrator.schedule.control import Control
-from orchestrator.schedule.fitting import Fitter
-from orchestrator.schedule.inventory import Inventory, Node
+from orchestrator.schedule.control import Control, Stopped
+from orchestrator.schedule.fitting import LOOK_AHEAD, Fitter
+from orchestrator.schedule.inventory import Inventory, Node, NodesGone
 from orchestrator.schedule.job import Job, Outcome
 from orchestrator.schedule.orders import SweepContext, make_orders
 from orchestrator.schedule.placement import Demand, Share, place
@@ -21,7 +21,7 @@ from orchestrator.schedule.reservation import Reservation, Reservations, nodes_i
 from workloads.config.errors import Unsupported
 
 _MOST_AT_ONCE = 512
-_LOOK_AHEAD = 1024
+_FALSE_STARTS = 3
 _GRANT_SECONDS = 3
 _REFRESH_SECONDS = 5
 
@@ -33,7 +33,7 @@ class _Turn:
     job: Job
     fit: Fit
     reservation: Reservation
-    outcome: Outcome | None = None  # None: other work held the nodes
+    outcome: Outcome | None = None  # None: it did not start
     lost: list[Node] = field(default_factory=list)
 
 
@@ -50,10 +50,9 @@ class Scheduler:
     def run(self, jobs: list[Job]) -> None:
         """Returns when every trial has ended, or the sweep was stopped. Trials that never started stay planned."""
         self._waiting.extend(jobs)
-        for job in jobs:  # so that impossible points show before the first trial runs
-            self._demand(job)
         with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
             try:
+                deque(self._queue(), 0)  # so that impossible points show before the first trial runs
                 while not self._control.stopping.is_set() and (self._waiting or self._running or self._needs_growth):
                     self._grow_if_idle()
                     self._start_what_fits(pool)
@@ -69,15 +68,23 @@ class Scheduler:
         try:
             return self._fitter.fit(job.config)[1]
         except Unsupported as reason:
+            self._control.check()
             self._waiting.remove(job)
             if self._fitter.might_come(job.config):
                 self._needs_growth.append(job)
-            elif job.lost_nodes:
-                self._control.notify(f"{job.id} cannot be tried again: {reason}")
-                _end_unstarted(job, Outcome("failed", f"a node was lost, and the rest cannot take the trial: {reason}"))
             else:
-                _end_unstarted(job, Outcome("skipped", str(reason)))
+                self._turn_away(job, str(reason))
             return None
+
+    def _turn_away(self, job: Job, reason: str) -> None:
+        with job.record() as recording:
+            if job.lost_nodes:
+                reason = f"a node was lost, and the rest cannot take the trial: {reason}"
+                recording.emit(event("ended", status="failed", reason=reason))
+            elif recording.attempt > 1:  # its record stands, so that a later resume can go on with it
+                self._control.notify(f"{job.id} cannot run on the nodes that are here now: {reason}")
+            else:
+                recording.emit(event("ended", status="skipped", reason=reason))
 
     def _grow_if_idle(self) -> None:
         """Trials that fit go first, so that no node idles while others are awaited."""
@@ -88,27 +95,32 @@ class Scheduler:
             self._needs_growth = []
 
     def _queue(self) -> Iterator[tuple[Job, Demand]]:
-        for job in list(islice(self._waiting, _LOOK_AHEAD)):
+        for job in list(islice(self._waiting, LOOK_AHEAD)):
             if demand := self._demand(job):
                 yield job, demand
 
     def _start_what_fits(self, pool: ThreadPoolExecutor) -> None:
         if time.monotonic() - self._refreshed_at > _REFRESH_SECONDS:
             self._refresh()
-        nodes = self._inventory.nodes
-        free = {name: Share(node.cpus, node.gpus) for name, node in nodes.items()}
-        for turn in self._running.values():
-            for node, share in turn.reservation.shares.items():
-                if nodes.get(node.name) is node:
-                    free[node.name] -= share
-        for job, shares in list(
-            islice(place(self._queue(), free, self._dislikes()), _MOST_AT_ONCE - len(self._running))
-        ):
+        nodes, version = self._inventory.nodes, self._inventory.version
+        room = _MOST_AT_ONCE - len(self._running)
+        placed = list(islice(place(self._queue(), self._free_shares(), self._dislikes()), room))
+        if self._inventory.version != version:  # a probe failed on the way, so some of these may count on its node
+            return
+        for job, shares in placed:
             self._waiting.remove(job)
             reservation = self._reservations.take({nodes[name]: share for name, share in shares.items()})
             turn = _Turn(job, self._fitter.fit(job.config)[0], reservation)
             self._running[pool.submit(self._take_turn, turn)] = turn
         self._reservations.release_idle()
+
+    def _free_shares(self) -> dict[str, Share]:
+        free = {name: Share(node.cpus, node.gpus) for name, node in self._inventory.nodes.items()}
+        for turn in self._running.values():
+            for node, share in turn.reservation.shares.items():
+                if node.name in free:
+                    free[node.name] -= share
+        return free
 
     def _dislikes(self) -> dict[str, int]:
         """Best is a node that we still hold, and worst one that other work holds."""
@@ -122,42 +134,52 @@ class Scheduler:
         """Runs in a thread of its own."""
         if not turn.reservation.granted(_GRANT_SECONDS) or self._control.stopping.is_set():
             return
-        preview = turn.fit.preview
-        with turn.job.record() as recording:
+        job = turn.job
+        with job.record() as recording:
             try:
-                orders = make_orders(turn.job.config, turn.fit, turn.reservation, recording, self._context)
-            except ConnectionError:
+                orders = make_orders(job.config, turn.fit, turn.reservation, recording, self._context)
+                attempt = Attempt(orders, recording, self._control)
+                outcome = attempt.run([*turn.fit.preview.notes, *turn.fit.preview.warnings], turn.fit.preview.facts)
+                turn.lost = list(attempt.lost)
+            except NodesGone as gone:
+                turn.lost, job.false_starts = gone.nodes, job.false_starts + 1
+                if job.false_starts <= _FALSE_STARTS:
+                    return
+                outcome = Outcome("failed", f"{gone} ({job.false_starts} times in all)")
+            except Stopped:
                 return
-            attempt = Attempt(orders, recording, self._control)
-            outcome = attempt.run([*preview.notes, *preview.warnings], preview.facts)
-            if _node_was_lost(outcome) and turn.job.lost_nodes < turn.job.config.limits.retries:
+            if _node_was_lost(outcome) and job.lost_nodes < job.config.limits.retries:
                 outcome = Outcome("interrupted", outcome.reason, outcome.failure)
             recording.emit(event("ended", status=outcome.status, reason=outcome.reason, failure=outcome.failure))
-        turn.outcome, turn.lost = outcome, list(attempt.lost)
+        turn.outcome = outcome
 
     def _collect(self) -> None:
         for future in wait(self._running, timeout=1, return_when=FIRST_COMPLETED).done:
             turn = self._running.pop(future)
             self._reservations.keep(turn.reservation)
             future.result()
-            if turn.outcome is None:
-                self._blocked(turn)
-                continue
-            self._blocked_since = None
             for node in turn.lost:
                 self._inventory.replace_agent(node)
-                self._fitter.nodes_changed()
+            if turn.lost:
                 self._refresh()
+            if turn.outcome is None:
+                self._waiting.appendleft(turn.job)
+                if turn.reservation.granted_at is None:
+                    self._blocked(turn)
+                continue
+            self._blocked_since = None
             if turn.outcome.status == "interrupted" and _node_was_lost(turn.outcome):
                 turn.job.lost_nodes += 1
                 self._waiting.appendleft(turn.job)
 
     def _blocked(self, turn: _Turn) -> None:
-        self._waiting.appendleft(turn.job)
-        limit = turn.job.config.cluster.wait_seconds
-        names = ", ".join(node.name for node in turn.reservation.shares)
-        if self._control.stopping.is_set():
+        """Its nodes were not granted. That is other work's doing, unless one of them has gone."""
+        self._refresh()
+        nodes = turn.reservation.shares
+        if self._control.stopping.is_set() or any(self._inventory.nodes.get(node.name) is not node for node in nodes):
             return
+        limit = turn.job.config.cluster.wait_seconds
+        names = some_of([node.name for node in nodes], 4)
         if self._blocked_since is None:
             self._blocked_since = time.monotonic()
             self._control.notify(f"Other work holds {names}. Waiting up to {duration(limit)} (cluster.wait_seconds).")
@@ -167,8 +189,7 @@ class Scheduler:
 
     def _refresh(self) -> None:
         self._refreshed_at = time.monotonic()
-        if self._inventory.refresh():
-            self._fitter.nodes_changed()
+        self._inventory.refresh()
 
     def close(self) -> None:
         for turn in self._running.values():
@@ -178,8 +199,3 @@ class Scheduler:
 
 def _node_was_lost(outcome: Outcome) -> bool:
     return outcome.failure is not None and outcome.failure.kind == "node_lost"
-
-
-def _end_unstarted(job: Job, outcome: Outcome) -> None:
-    with job.record() as recording:
-        recording.emit(event("ended", status=outcome.status, reason=outcome.reason))

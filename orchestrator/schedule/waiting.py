@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 
 from orchestrator.schedule.control import Control
 
@@ -20,6 +20,11 @@ def results(calls: list[Any], limit_seconds: float, control: Control | None = No
         pending = ray.wait(pending, num_returns=len(pending), timeout=_GLANCE_SECONDS)[1]
     late = set(pending)
     return [TimeoutError(f"no answer in {limit_seconds:g} s") if call in late else result(call) for call in calls]
+
+
+def is_silence(answer: Any) -> bool:
+    """Whether the agent is gone. An error that its own code raised shows that it is not."""
+    return isinstance(answer, BaseException) and not isinstance(answer, RayTaskError)
 
 
 def result(call: Any) -> Any:

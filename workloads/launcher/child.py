@@ -26,12 +26,10 @@ def become_rank(request: dict[str, Any], parent: int, preloaded: bool) -> None:
         _detach(request, parent)
         if "argv" in request:
             code = _exec(request["argv"])
-        elif preloaded:
-            _offer_workloads_to_subprocesses()
-            code = import_module("workloads.rank").main(request["spec"])
         else:
             _offer_workloads_to_subprocesses()
-            code = _exec([sys.executable, "-c", _RUN_RANK, _code_root(), request["spec"]])
+            anew = [sys.executable, "-c", _RUN_RANK, _code_root(), request["spec"]]
+            code = import_module("workloads.rank").main(request["spec"]) if preloaded else _exec(anew)
     except SystemExit as stop:
         code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except BaseException:

@@ -19,12 +19,14 @@ import sys
 import time
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from workloads.launcher import child, processes
 
 # A process's first optimiser imports torch._dynamo, which costs as much as torch itself.
 _PRELOADED = ("torch", "torch.distributed", "torch._dynamo", "workloads.rank")
+_GPU_RUNTIME_FILES = ("/dev/nvidia-uvm", "/dev/kfd")
 
 
 class Server:
@@ -84,6 +86,15 @@ class Server:
         os.write(self._replies, json.dumps(reply).encode() + b"\n")
 
 
+def _gpu_runtime_started() -> bool:
+    """Some builds of torch, and some plug-ins, start it when they are imported. It does not survive a fork."""
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            if str(descriptor.readlink()) in _GPU_RUNTIME_FILES:
+                return True
+    return False
+
+
 def _leave_a_guard() -> None:
     """Go on in a child. Whichever of the two is killed, as Ray kills its workers' children, the other cleans up."""
     processes.adopt_orphans()
@@ -111,7 +122,7 @@ def main() -> None:
     sys.stdout.flush()
     try:
         with suppress(BrokenPipeError):
-            Server(replies, preload).serve()
+            Server(replies, preload and not _gpu_runtime_started()).serve()
     finally:
         processes.kill_descendants()
     os._exit(0)

@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.common.files import inside
 from orchestrator.plan.schema import TargetSettings
 from orchestrator.schedule.messages import Order, Prepared, Probe, RankState, Report
-from orchestrator.schedule.node.environment import gpu_names, node_environment
+from orchestrator.schedule.node.environment import node_environment
 from orchestrator.schedule.node.launchers import LauncherPool
 from orchestrator.schedule.node.probe import probe_node
 from orchestrator.schedule.node.scratch import Scratch
@@ -31,11 +31,6 @@ class NodeAgent:
     def probe(self, target: TargetSettings, working_dir: str, ask_torch: bool) -> Probe:
         cwd = Path(working_dir) if os.access(working_dir, os.X_OK) else self._scratch.path
         return probe_node(target, self._variables, self._scratch.code, cwd, ask_torch)
-
-    def gpu_places(self, ray_ids: list[str]) -> list[int]:
-        """Ray names GPUs as the node's variables do. Orders name them by their place in that list."""
-        names = gpu_names(self._variables, None) or []
-        return [names.index(name) if {*ray_ids} <= {*names} else int(name) for name in ray_ids]
 
     def prepare(self, order: Order) -> Prepared:
         self._setups[order.key] = Setup(order, self._scratch, self._variables)

@@ -22,6 +22,7 @@ _BEARS_ON_SPEED = (
     *("AMD_", "GPU_", "NCCL_", "RCCL_", "GLOO_", "FI_", "UCX_", "TORCH", "PYTORCH_", "TRITON_", "XLA_", "SCAFFOLD_"),
     *("OMP_", "KMP_", "MKL_", "OPENBLAS_", "ONEDNN_", "DNNL_", "MALLOC_", "LD_PRELOAD", "LD_LIBRARY_PATH"),
 )
+_THREAD_PINNING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _KERNEL_CACHES = {
     "MIOPEN_USER_DB_PATH": "miopen-db",
     "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
@@ -65,6 +66,18 @@ def visibility(names: list[str], vendor: str | None) -> dict[str, str]:
         return dict.fromkeys(VISIBILITY, physical)
     in_order = ",".join(map(str, range(len(names))))
     return {_ROCR: physical, _HIP: in_order, _CUDA: in_order}
+
+
+def consistent_visibility(variables: Mapping[str, str], vendor: str | None) -> dict[str, str]:
+    """These variables, with the three that hide GPUs respelt so that every library reads them as they were meant."""
+    vendor = vendor or ("rocm" if _ROCR in variables else None)
+    names = gpu_names(variables, vendor)
+    return dict(variables) | ({} if names is None else visibility(names, vendor))
+
+
+def pins_threads(variables: Mapping[str, str]) -> bool:
+    """OpenMP picks its threads' cores when it is loaded, so forked ranks would all pick their parent's."""
+    return any(variables.get(name, "").lower() not in ("", "false", "none", "disabled") for name in _THREAD_PINNING)
 
 
 def interface_variables(address: str, chosen: str | None) -> dict[str, str]:

@@ -23,7 +23,7 @@ def reported_fault(message: dict[str, Any]) -> Fault:
     text = str(message["message"])[:2000]
     kind: FailureKind = "out_of_memory" if _OUT_OF_MEMORY.search(text) else "exception"
     failure = Failure(kind, text, detail=str(message.get("traceback") or "")[-16000:])
-    return Fault(failure, message["time"], bool(_PEER_HAS_GONE.search(text)), message["kind"] == "unsupported")
+    return Fault(failure, float(message["time"]), bool(_PEER_HAS_GONE.search(text)), message["kind"] == "unsupported")
 
 
 def exit_fault(code: int, time: float, last_lines: str, kernel_killed: bool) -> Fault:

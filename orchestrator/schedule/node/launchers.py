@@ -61,11 +61,11 @@ class Launcher:
         """What loading torch printed. A fresh process would have printed it too."""
         return os.pread(self._output.fileno(), _STARTUP_OUTPUT_BYTES, 0)
 
-    def close(self) -> None:
+    def close(self, patience_seconds: float = 40) -> None:
         with suppress(OSError):
             self._requests.close()
         try:
-            self._process.wait(timeout=40 if self.ready else 0)
+            self._process.wait(timeout=patience_seconds if self.ready else 0)
         except subprocess.TimeoutExpired:
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.common.secrets import Scrubber, redact_text
 from orchestrator.plan.schema import TargetSettings
 from orchestrator.schedule.messages import Device, Probe
-from orchestrator.schedule.node.environment import gpu_names, visibility
+from orchestrator.schedule.node.environment import consistent_visibility
 from orchestrator.schedule.node.python import last_words, python_command, python_words
 from orchestrator.telemetry.inventory import DriverView, driver_view, visible_gpus
 from workloads.launcher.probe import ANSWER_MARK
@@ -21,10 +22,8 @@ _PROBE_SECONDS = 600  # a container image may have to be read from a busy file s
 
 
 def probe_node(target: TargetSettings, variables: dict[str, str], code: Path, cwd: Path, ask_torch: bool) -> Probe:
-    view, variables = driver_view(), variables | target.env
-    vendor = view.vendor or ("rocm" if "ROCR_VISIBLE_DEVICES" in variables else None)
-    if (names := gpu_names(variables, vendor)) is not None:
-        variables |= visibility(names, vendor)
+    view = driver_view()
+    variables = consistent_visibility(variables | target.env, view.vendor)
     memory = psutil.virtual_memory()
     probe = Probe(
         hostname=socket.gethostname(),
@@ -33,11 +32,20 @@ def probe_node(target: TargetSettings, variables: dict[str, str], code: Path, cw
         free_memory_bytes=memory.available,
         driver=replace(view, gpus=visible_gpus(view, variables)),
     )
+    probe = _with_python(probe, target.python, variables, code, cwd, ask_torch)
+    if probe.problem:
+        probe.problem = redact_text(Scrubber([variables, target.python]).text(probe.problem))
+    return probe
+
+
+def _with_python(
+    probe: Probe, python: str | None, variables: dict[str, str], code: Path, cwd: Path, ask_torch: bool
+) -> Probe:
     try:
-        program = python_words(target.python)[0]
+        program = python_words(python)[0]
         if not shutil.which(cwd / program if "/" in program else program, path=variables.get("PATH")):
             return replace(probe, problem=f"there is no program {program}")
-        return _with_torch(probe, python_command(target.python, code, "probe"), variables, cwd) if ask_torch else probe
+        return _with_torch(probe, python_command(python, code, "probe"), variables, cwd) if ask_torch else probe
     except (OSError, ValueError, IndexError, subprocess.TimeoutExpired) as error:
         return replace(probe, problem=str(error))
 

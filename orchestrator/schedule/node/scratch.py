@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import tempfile
 from pathlib import Path
 
@@ -25,10 +26,11 @@ class Scratch:
     """One agent's folder. If the agent is killed, the next one removes it."""
 
     def __init__(self) -> None:
-        for lock in user_dir().glob(f"agent-*/{_OWNER_LOCK}"):
-            if not is_locked(lock):
+        prefix = f"agent@{socket.gethostname()}@"  # TMPDIR may be shared by hosts that do not see each other's locks
+        for lock in user_dir().glob(f"{prefix}*/{_OWNER_LOCK}"):
+            if is_locked(lock) is False:
                 shutil.rmtree(lock.parent, ignore_errors=True)
-        self.path = Path(tempfile.mkdtemp(prefix="agent-", dir=user_dir()))
+        self.path = Path(tempfile.mkdtemp(prefix=prefix, dir=user_dir()))
         self._lock, unnamed = tempfile.mkstemp(dir=self.path)
         try_lock(self._lock)
         Path(unnamed).rename(self.path / _OWNER_LOCK)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.files import inside
+from orchestrator.common.secrets import Scrubber
 from orchestrator.common.text import size
 from orchestrator.record.run import Environment, RankPlace
 from orchestrator.schedule.messages import Order, Prepared
@@ -35,7 +36,8 @@ class Setup:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
             path.chmod(0o700)
-        self.sees_sweep = os.access(order.sweep_dir, os.W_OK)
+        # Not the sweep's folder itself: one such as /tmp, or a home, is on every node without being shared.
+        self.sees_sweep = os.access(Path(order.attempt_dir).parents[1], os.W_OK)
         self.output_dir = Path(order.attempt_dir) if self.sees_sweep else self.folder / "output"
         self.output_dir.mkdir(parents=True, exist_ok=True)
         self.cwd = Path(order.working_dir) if os.access(order.working_dir, os.X_OK) else self.files_dir
@@ -44,17 +46,19 @@ class Setup:
         self.ranks = order.ranks[:1] if once else order.ranks
         self._gpus = self._driver_gpus()
         near = [gpu.near_cores if gpu else [] for gpu in self._gpus] + [[]] * order.ranks_per_node
-        self._lease = CoreLease(user_dir() / "cores", order.cores, near[: order.ranks_per_node])
+        self._lease = CoreLease(user_dir() / f"cores-{socket.gethostname()}", order.cores, near[: order.ranks_per_node])
         self.cores = sorted({core for cores in self._lease.by_rank for core in cores})
         self._cores_by_rank = [self.cores] if once else self._lease.by_rank
         self._own_variables = self._trial_variables(node_variables)
         self.variables = node_variables | self._own_variables
+        self.scrubber = Scrubber([self.variables, asdict(order.config), os.environ, {"secret": order.secrets}])
         self._kernel_cache = self._kernel_cache_dir()
 
     @property
     def launcher_command(self) -> list[str]:
         config = self.order.config
-        preload = ["--preload"] if config.cluster.launch == "fork" and not self.program else []
+        forks = config.cluster.launch == "fork" and not self.program and not environment.pins_threads(self.variables)
+        preload = ["--preload"] if forks else []
         return python_command(config.target.python, self._scratch.code, "server") + preload
 
     @property
@@ -70,7 +74,7 @@ class Setup:
             device_memory_bytes=device.memory_bytes if device else None,
             driver=probe.driver.driver if device else None,
             runtime=probe.runtime if device else None,
-            variables=environment.recorded_variables(self.variables, order.config),
+            variables=self.scrubber.value(environment.recorded_variables(self.variables, order.config)),
             cores_per_rank=len(self.cores) / order.ranks_per_node,
             oversubscribed=len(self.cores) < order.ranks_per_node,
             shared_node=order.config.cluster.share_nodes or self._lease.contested,
@@ -79,8 +83,9 @@ class Setup:
             RankPlace(rank, order.node, f"cuda:{local}" if device else "cpu", self._lease.by_rank[local])
             for local, rank in enumerate(order.ranks)
         ]
-        with socket.create_server((LOOPBACK, 0)) as listener:
-            return Prepared(places, known, self._notes(known), listener.getsockname()[1])
+        with socket.socket() as unused:
+            unused.bind(("", 0))  # the rendezvous needs its port on every address
+            return Prepared(places, known, self._notes(known), unused.getsockname()[1])
 
     def output_pipe(self, rank: int) -> Path:
         return self.folder / f"rank-{rank}.pipe"
@@ -193,7 +198,8 @@ class Setup:
             notes.append(f"Another sweep or Ray node on {order.node} was using some of this trial's cores.")
         if order.config.kernel_cache == "warm" and not self._warm_cache_dir().exists():
             notes.append(f"The warm kernel cache on {order.node} was still empty, so this warm-up was a cold one.")
-        if order.config.gpus == "auto" and order.probe.driver.gpus and not order.probe.devices:
+        wants_gpus = order.config.gpus == "auto" and order.config.target.vendor != "cpu"
+        if wants_gpus and order.probe.driver.gpus and not order.probe.devices:
             notes.append(f"The driver on {order.node} sees GPUs and torch does not. See: sweepbench nodes")
         notes += [
             f"GPU {gpu.pci_address} on {order.node} already had another process, holding {size(gpu.memory_used_bytes)}."

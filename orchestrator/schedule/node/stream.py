@@ -2,28 +2,29 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from workloads.config.protocol import FRAME, FRAME_START
 
 MAX_LINE_BYTES = 65536  # a longer line is passed on in pieces
 _MAX_FRAME_BYTES = 4096
+_MAX_MESSAGE_BYTES = 256 * 2**20  # an epoch of a million steps takes about 60 MiB
 
 
 class RankStream:
     def __init__(self) -> None:
         self._unread = b""  # may end in part of a frame
         self._line = b""  # printed, and still without its end
-        self._pieces: list[bytes] = []
+        self._payload = bytearray()
 
     def feed(self, received: bytes) -> Iterator[str | dict[str, Any]]:
-        """Yields blocks of whole lines, and messages."""
+        """Yields blocks of whole lines, and messages. One that cannot be read is empty."""
         data, start = self._unread + received, 0
         for frame in FRAME.finditer(data):
             yield from self._printed(data[start : frame.start()])
             start = frame.end()
-            self._pieces.append(frame[2])
+            if len(self._payload) < _MAX_MESSAGE_BYTES:
+                self._payload += frame[2]
             if frame[1] == b".":
                 yield from self._message()
         end = _start_of_unfinished_frame(data, start)
@@ -44,10 +45,12 @@ class RankStream:
             yield data[:end].decode(errors="replace")
 
     def _message(self) -> Iterator[dict[str, Any]]:
-        payload, self._pieces = b"".join(self._pieces), []
-        with suppress(ValueError):
-            if isinstance(message := json.loads(payload), dict):
-                yield message
+        payload, self._payload = self._payload, bytearray()
+        try:
+            message = json.loads(payload)
+        except (ValueError, RecursionError):
+            message = None
+        yield message if isinstance(message, dict) else {}
 
 
 def _start_of_unfinished_frame(data: bytes, start: int) -> int:

@@ -7,8 +7,8 @@ from typing import Any
 
 from orchestrator.record.codec import decode
 from orchestrator.record.events import Progress
-from orchestrator.record.run import Warmup
-from orchestrator.schedule.epochs import EpochGatherer, merge_warmups, rank_epoch
+from orchestrator.record.run import Environment, Warmup
+from orchestrator.schedule.epochs import UNEQUAL_EPOCHS, EpochGatherer, merge_warmups, rank_epoch
 from orchestrator.schedule.messages import Fault
 from orchestrator.schedule.node.faults import reported_fault
 from orchestrator.schedule.node.outbox import Outbox
@@ -46,12 +46,13 @@ class Tally:
             self._new_warnings = True
 
     def said(self, rank: int, message: dict[str, Any]) -> None:
-        if message["type"] == "state":
-            self.ranks[rank].collectives = message["collectives"]
+        try:
+            getattr(self, f"_on_{message['type']}")(rank, message)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            self._on_result(rank, {"notes": [f"Rank {rank} sent a message that could not be read."]})
             return
-        getattr(self, f"_on_{message['type']}")(rank, message)
         with self._outbox.edit() as report:
-            report.alive = True
+            report.alive |= message["type"] != "state"
 
     def fault(self, rank: int, fault: Fault) -> None:
         """Only a rank's first fault counts."""
@@ -71,11 +72,17 @@ class Tally:
     def finish(self, succeeded: bool) -> None:
         self._new_warnings = bool(self._scanner.counts())  # a later line may have changed a severity
         self.post_warnings()
-        if succeeded:
+        if epochs := self._epochs.rest(cut_short=not succeeded):
             with self._outbox.edit() as report:
-                report.epochs += self._epochs.rest()
+                report.epochs += epochs
+                report.results.append({"notes": [UNEQUAL_EPOCHS]})
+
+    def _on_state(self, rank: int, message: dict[str, Any]) -> None:
+        count = message["collectives"]
+        self.ranks[rank].collectives = None if count is None else int(count)
 
     def _on_hello(self, rank: int, message: dict[str, Any]) -> None:
+        decode(Environment, message["environment"])
         self.ranks[rank].begun = True
         with self._outbox.edit() as report:
             report.begun = all(state.begun for state in self.ranks.values())
@@ -97,8 +104,9 @@ class Tally:
 
     def _on_epoch(self, rank: int, message: dict[str, Any]) -> None:
         state = self.ranks[rank]
-        warnings, state.warnings = dict(state.warnings), Counter()
-        if epoch := self._epochs.add(rank_epoch(rank, message, warnings)):
+        part = rank_epoch(rank, message, dict(state.warnings))
+        state.warnings = Counter()
+        if epoch := self._epochs.add(part):
             self.post_warnings()
             with self._outbox.edit(urgent=True) as report:
                 report.epochs.append(epoch)

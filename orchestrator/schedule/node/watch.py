@@ -10,9 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from orchestrator.common.secrets import Scrubber
 from orchestrator.common.text import size
-from orchestrator.record.codec import encode
 from orchestrator.record.run import Failure
 from orchestrator.schedule.messages import Fault, RankState
 from orchestrator.schedule.node.faults import exit_fault, out_of_memory_kills
@@ -29,6 +27,7 @@ from workloads.config.protocol import STACK_SIGNAL, STATE_SIGNAL
 
 _TICK_SECONDS = 0.1
 _POST_SECONDS = 1.0
+_LAST_CHANCE_SECONDS = 10  # for what would not die; much longer, and the driver would call the node lost
 _READ_BYTES = 2**16
 _DRIVER_GONE_SECONDS = 300  # Ray normally ends this agent sooner, when it notices that the driver has died
 
@@ -49,7 +48,7 @@ class Watch(threading.Thread):
         self._setup, self._pool, self._master = setup, pool, (master_address, master_port)
         self._tally = Tally(order.node, setup.ranks, order.catalogue, self.outbox)
         self._program = ProgramWatch(setup.program, self._tally, self.outbox) if setup.program else None
-        self._scrubber = Scrubber([setup.variables, encode(order.config), dict(os.environ)])
+        self._scrubber = setup.scrubber
         self._pipes: dict[int, RankPipe] = {}
         self._running = set(setup.ranks)
         self._signals: queue.SimpleQueue[tuple[int, int]] = queue.SimpleQueue()
@@ -103,7 +102,7 @@ class Watch(threading.Thread):
             if launcher.ready and _cleared(launcher):
                 self._pool.give_back(launcher)
             else:
-                launcher.close()
+                launcher.close(_LAST_CHANCE_SECONDS)
             self._finish()
 
     def _follow(self, launcher: Launcher) -> None:
@@ -184,7 +183,7 @@ class Watch(threading.Thread):
                 self._tally.said(pipe.rank, self._without_secrets(item))
 
     def _without_secrets(self, message: dict[str, Any]) -> dict[str, Any]:
-        return message if message["type"] == "epoch" else self._scrubber.value(message)
+        return message if message.get("type") == "epoch" else self._scrubber.value(message)
 
     def _printed(self, pipe: RankPipe, text: str) -> None:
         text = self._scrubber.text(text)
@@ -221,6 +220,7 @@ class Watch(threading.Thread):
         self._tally.finish(self._succeeded)
 
     def _system_fault(self, message: str, detail: str = "") -> None:
+        message, detail = self._scrubber.text(message), self._scrubber.text(detail)
         failure = Failure("system", message, node=self._setup.order.node, detail=detail)
         self._tally.ranks[self._setup.ranks[0]].at_fault = True
         with self.outbox.edit(urgent=True) as report:

@@ -32,3 +32,9 @@ def test_an_epoch_waits_for_all_of_its_parts():
     assert gatherer.add(of_rank(1, [1.0, 1.0])) is None
     assert gatherer.add(of_rank(0, [1.0, 1.0])).ranks.rank == [0, 1]
     assert gatherer.rest() == []
+
+
+def test_a_node_weighs_as_much_as_the_ranks_that_ran_the_epoch():
+    ranks = [of_rank(rank, [1.0, 1.0], waits=(rank / 4, 0.0), loss=float(rank)) for rank in range(3)]
+    merged = merge_epochs([merge_epochs(ranks[:2]), ranks[2]])
+    assert (merged.metrics, merged.data_wait_seconds) == ({"loss": 1.0}, 0.25)
