@@ -12,3 +12,11 @@ def shared_dir():
     if not folder.is_dir():
         pytest.skip("needs the folder ../shared")
     return folder
+
+
+@pytest.fixture
+def working_folder(tmp_path, monkeypatch):
+    """An empty one, with no MLflow store named."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    return tmp_path

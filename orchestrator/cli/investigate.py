@@ -55,4 +55,4 @@ def command(
         print_json(investigation_document(run, design, report, allowed))
     else:
         print_investigation(console(), run, design, report, allowed, [reference, *(overrides or [])])
-    raise typer.Exit(INTERRUPTED_STATUS if report.interrupted else int(report.nothing_ran))
+    raise typer.Exit(INTERRUPTED_STATUS if report.interrupted else int(report.failed))

@@ -34,7 +34,7 @@ class StageRunner:
         ends_at, reserve_seconds = time.monotonic() + seconds, self._budget.reserve_seconds
         console(stderr=True).print(f"{plan.name.capitalize()}, for at most {duration(seconds)}", style="bold")
         if self._budget.queued:
-            _limit_job(plan, seconds, reserve_seconds)
+            limit_job(plan, seconds, reserve_seconds)
         fill_in_secrets(self._original, plan)
         link_to_original(plan, self._original, "investigates")
         work, uri = begin_sweep(plan, None, recorded_files(self._original, plan))
@@ -50,7 +50,7 @@ class StageRunner:
         return work.folder, work.control.signalled
 
 
-def _limit_job(plan: Plan, seconds: float, reserve_seconds: float) -> None:
+def limit_job(plan: Plan, seconds: float, reserve_seconds: float) -> None:
     """All trials of a stage share one job, which stops them before its time limit. A shorter limit stands."""
     own_seconds = time_seconds(job_settings(typed_config(plan.trials[0].config)).time)
     minutes = max(1, int(min(seconds, own_seconds or seconds) // 60))

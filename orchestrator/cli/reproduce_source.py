@@ -82,7 +82,8 @@ def _print_files(messages: Console, files: dict[str, bytes], *, with_text: bool)
         messages.print(f"It brings {counted(len(files), 'file')}, which may be run as code:", style="bold")
     room = _SOURCE_LINES if with_text else 0
     for name, content in files.items():
-        lines = content.decode(errors="replace").splitlines() if room and b"\0" not in content else []
+        is_text = room > 0 and b"\0" not in content
+        lines = [line.decode(errors="replace") for line in content.splitlines()] if is_text else []
         whole = bool(lines) and len(lines) <= room and max(map(len, lines)) <= _LINE_CHARACTERS
         messages.print(f"  {name!r}, {size(len(content))}{', not shown' if with_text and not whole else ''}")
         if whole:

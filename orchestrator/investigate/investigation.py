@@ -39,7 +39,7 @@ class Report:
     sweeps: dict[str, SweepFolder] = field(default_factory=dict)  # by stage
     adopted: list[Remedy] = field(default_factory=list)
     interrupted: bool = False
-    nothing_ran: bool = False  # trials failed, and none succeeded
+    failed: bool = False  # a stage could not run, or all its trials failed
 
 
 def unrun_report(design: Design) -> Report:
@@ -101,7 +101,7 @@ class _Investigation:
             own = runs[arm][1:] if fills_cache and runs[arm][0].status == "succeeded" else runs[arm]
             experiment.screening = judge(experiment.remedy, runs[self._original], own, self._recorded)
         statuses = {run.status for arm_runs in runs.values() for run in arm_runs}
-        self._report.nothing_ran = "failed" in statuses and "succeeded" not in statuses
+        self._report.failed = "failed" in statuses and "succeeded" not in statuses
         self._note_what_did_not_return(runs[self._original])
         return runs
 
@@ -136,7 +136,12 @@ class _Investigation:
         needed = max((result.repeats_needed or 0 for result in screenings if result), default=0)
         repeats = min(max(needed, CONFIRMING_REPEATS), _MOST_CONFIRMING_REPEATS)
         plan, arms = interleave("confirmation", [self._original, *best], repeats, self._design.files_recorded)
-        runs = self._stage(plan, arms, self._budget.left_seconds)
+        try:
+            runs = self._stage(plan, arms, self._budget.left_seconds)
+        except UserError as error:  # the screening's results must not go with it
+            self._report.notes.append(f"The confirmation could not run: {error}")
+            self._report.failed = True
+            return
         for arm in best:
             experiment = self._experiments[arm]
             experiment.confirmation = judge(experiment.remedy, runs[self._original], runs[arm], self._recorded)

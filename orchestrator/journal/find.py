@@ -1,5 +1,6 @@
 """Finding sweeps and trials from what people type."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.common.errors import UserError
@@ -19,7 +20,9 @@ def sweep_path(reference: str | None) -> Path | None:
     if reference in (None, "latest"):
         return next(iter(local_sweeps()), None)
     candidates = (Path(str(reference)), SWEEPS_DIR / str(reference))
-    return next((path for path in candidates if (path / MANIFEST_NAME).is_file()), None)
+    with suppress(OSError):  # no possible name of a folder
+        return next((path for path in candidates if (path / MANIFEST_NAME).is_file()), None)
+    return None
 
 
 def find_sweep(reference: str | None = None) -> SweepFolder:

@@ -3,17 +3,18 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from orchestrator.common.mappings import flatten
 from orchestrator.common.secrets import redact, redact_text
 from orchestrator.journal.folder import SWEEPS_DIR
 from orchestrator.plan.config import path_keys
-from orchestrator.plan.trees import lookup
+from orchestrator.plan.trees import Tree, lookup, without
 from orchestrator.plan.trial import Plan
 from orchestrator.reproduce.original import Original
 from orchestrator.tracking.uri import resolve_uri
 
-_WORKLOAD_KEYS = ("workload.name", "workload.entry", "workload.argv", "workload.params.", "workload.pattern")
+_WORKLOAD_KEYS = ("workload.name", "workload.entry", "workload.argv", "workload.params", "workload.pattern")
 _NODE_KEYS = ("target.python", "target.env.", "target.slurm.", "env.preset.", "env.vars.")
 _SIZE_KEYS = ("nodes", "gpus", "ranks_per_node", "epochs")
 _SITE_KEYS = (
@@ -33,12 +34,12 @@ class Disclosure:
 
 def disclose(original: Original, plan: Plan, out: Path | None) -> Disclosure:
     settings: dict[str, None] = {}
-    recorded = flatten(original.run.config)
+    recorded = _by_key(original.run.config)
     for config in {id(trial.config): trial.config for trial in plan.trials}.values():
         paths = {"workload.data", *path_keys(config["workload"]["name"])} - {"workload.extra_files"}
-        for key, value in flatten(config).items():
+        for key, value in _by_key(config).items():
             named = key in paths or key in _SIZE_KEYS or key.startswith((*_WORKLOAD_KEYS, *_NODE_KEYS))
-            if named and value not in (None, []):
+            if named and value not in (None, [], {}):
                 # What looks like a secret in the record may be a command, so only the overrides' secrets are hidden.
                 settings[_line(key, value if value == recorded.get(key) else redact(value, key))] = None
     config = plan.trials[0].config
@@ -51,6 +52,11 @@ def disclose(original: Original, plan: Plan, out: Path | None) -> Disclosure:
     authors = {key: lookup(original.run.config, key) for key in _SITE_KEYS}
     not_taken = [_line(key, value) for key, value in authors.items() if value and value != lookup(config, key)]
     return Disclosure(list(settings), destinations, not_taken)
+
+
+def _by_key(config: Tree) -> dict[str, Any]:
+    """The params stay whole: flattened, one with a dot in its name could hide another."""
+    return flatten(without(config, "workload.params")) | {"workload.params": lookup(config, "workload.params")}
 
 
 def _line(key: str, value: object) -> str:

@@ -24,7 +24,7 @@ from workloads.imagenet.settings import SYNTHETIC, ImagenetSettings
 
 
 def known_here(original: Run, config: TrialConfig, files: dict[str, bytes]) -> Conditions:
-    """Starts no program and opens no path that the record names, so it may come before the user's consent."""
+    """Runs and imports nothing that the record names, so it may come before the user's consent."""
     local = config.cluster.kind == "local"
     own_python = local and not config.target.python and "PYTHONPATH" not in configured_variables(config)
     packages = [name for name in original.environment.packages if own_python or name in DRIVER_PACKAGES]
