@@ -57,11 +57,14 @@ def run(
     """Set up the device and the process group, and call the workload."""
     _set_threads(spec.cores)
     chosen = device.select_device(spec.on_gpu, int(os.environ.get("LOCAL_RANK", 0)))
-    send(_hello(chosen, device.apply_precision(spec.precision, chosen)))
+    applied = device.apply_precision(spec.precision, chosen)
+    send(_hello(chosen, applied))
     switches = device.tf32_switches()
     settings = parse(settings_class(spec.workload["name"]), spec.workload, "workload")
     store = group.join(chosen, spec.collective_timeout_seconds, node_dir)
     bench = Bench(spec, send)
+    if applied["tf32_convolution"] is None:
+        bench.note("On ROCm, precision=tf32 covers matrix products. Most builds of torch keep convolutions in fp32.")
     with bench.running(report_error):
         workload = load_object(settings.entry_point)
         _seed(spec.seed)

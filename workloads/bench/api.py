@@ -36,6 +36,7 @@ class Bench:
         self.device = select_device(spec.on_gpu, self.local_rank)
         self.params: dict[str, Any] = dict(spec.workload.get("params") or {})
         self.precision = spec.precision
+        self.dtype = AUTOCAST_TYPES.get(spec.precision, torch.float32)
         self.shards = (spec.shards[0], spec.shards[1], spec.shards[2])
         self.seed = spec.seed
         self.files_dir = Path(spec.files_dir).absolute()
@@ -114,7 +115,7 @@ class Bench:
     def autocast(self) -> AbstractContextManager[Any]:
         if self.precision not in AUTOCAST_TYPES:
             return nullcontext()
-        return torch.autocast(self.device.type, dtype=AUTOCAST_TYPES[self.precision])
+        return torch.autocast(self.device.type, dtype=self.dtype)
 
     def grad_scaler(self) -> torch.amp.GradScaler:
         """A new loss scaler. It does nothing unless the precision is fp16."""

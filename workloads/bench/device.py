@@ -1,5 +1,6 @@
 """Everything that differs between CUDA, ROCm and the CPU."""
 
+import ctypes
 import os
 import resource
 import sys
@@ -84,7 +85,9 @@ def apply_precision(precision: Precision, device: torch.device) -> dict[str, Any
         os.environ["HIPBLASLT_ALLOW_TF32"] = "1"  # some releases ignore the switch without it
     _switch_tf32(tf32)
     autocast = AUTOCAST_TYPES.get(precision)
-    return {"autocast": str(autocast).removeprefix("torch.") if autocast else None, **tf32_switches()}
+    applied = {"autocast": str(autocast).removeprefix("torch.") if autocast else None, **tf32_switches()}
+    # Most ROCm builds of torch accept the convolutions' switch and never pass it to MIOpen.
+    return applied | {"tf32_convolution": None} if tf32 and is_rocm() else applied
 
 
 def _switch_tf32(on: bool) -> None:
@@ -117,6 +120,12 @@ def peak_memory_bytes(device: torch.device) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
+def forget_autotuning_peak(device: torch.device) -> None:
+    """The search for kernels tries workspaces as large as the free memory, which says nothing of what a step needs."""
+    if device.type == "cuda" and torch.backends.cudnn.benchmark:
+        torch.cuda.reset_peak_memory_stats(device)
+
+
 def describe_device(device: torch.device) -> dict[str, Any]:
     if device.type != "cuda":
         model = _proc_value("/proc/cpuinfo", "model name")
@@ -126,10 +135,20 @@ def describe_device(device: torch.device) -> dict[str, Any]:
     uuid = getattr(properties, "uuid", None)
     return {
         "model": properties.name,
-        "pci_address": None if None in place else "{:04x}:{:02x}:{:02x}.0".format(*place),
+        "pci_address": _runtime_pci_address(device) if None in place else "{:04x}:{:02x}:{:02x}.0".format(*place),
         "uuid": None if uuid is None else str(uuid),
         "memory_bytes": properties.total_memory,
     }
+
+
+def _runtime_pci_address(device: torch.device) -> str | None:
+    """Older releases of torch do not tell it, and telemetry finds a GPU by nothing else."""
+    loaded = ctypes.CDLL(torch._C.__file__)  # its handle also reaches the libraries that it is linked to
+    ask = getattr(loaded, "hipDeviceGetPCIBusId" if is_rocm() else "cudaDeviceGetPCIBusId", None)
+    answer = ctypes.create_string_buffer(32)
+    if ask is None or ask(answer, len(answer), device.index) != 0:
+        return None
+    return answer.value.decode().lower()
 
 
 def describe_devices() -> dict[str, Any]:

@@ -24,6 +24,9 @@ def join(device: torch.device, timeout_seconds: float, node_dir: Path | None) ->
     timeout = timedelta(seconds=timeout_seconds)
     store = dist.HashStore() if world_size == 1 else _shared_store(rank, timeout, node_dir)
     on_gpu = device.type == "cuda"
+    if on_gpu:
+        # Given a device_id, torch 2.6 and 2.7.0 choose NCCL's non-blocking mode, which hangs at random in NCCL 2.26.
+        os.environ.setdefault("TORCH_NCCL_USE_COMM_NONBLOCKING", "0")
     dist.init_process_group(
         "nccl" if on_gpu else "gloo",
         store=store,

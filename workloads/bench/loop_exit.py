@@ -1,5 +1,6 @@
 """Tell a `break` from an exception. A generator is closed in the same way by both."""
 
+import dis
 import inspect
 from types import CodeType
 
@@ -13,6 +14,11 @@ class LoopExit:
         while frame:
             self._instructions.setdefault(frame.f_code, frame.f_lasti)
             frame = frame.f_back
+
+    @property
+    def was_deliberate(self) -> bool:
+        """`break` and `return` drop the iterator with an instruction of their own. False leaves the question open."""
+        return any(code.co_code[at] == dis.opmap["POP_TOP"] for code, at in self._instructions.items())
 
     def came_before(self, error: BaseException) -> bool:
         """Whether some caller had moved on from there when it met the error."""

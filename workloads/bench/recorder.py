@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 
 from workloads.bench.clock import Clock, Mark
-from workloads.bench.device import peak_memory_bytes
+from workloads.bench.device import forget_autotuning_peak, peak_memory_bytes
 from workloads.bench.lead_in import LeadIn
 from workloads.bench.loop_exit import LoopExit
 from workloads.bench.reporter import Reporter
@@ -68,10 +68,12 @@ class Recorder:
             self.clock.recycle()
 
     def leave_epoch(self, timeline: Timeline) -> None:
-        """The loop was left early. Whether by `break` or an exception shows later, so nothing may wait or be sent."""
+        """The loop was left early. While that may have been by an exception, nothing may wait or be sent."""
         if timeline is self.timeline:
             self._stop(timeline)
             self._loop_exit = LoopExit()
+            if self._loop_exit.was_deliberate:
+                self.send_epoch()
 
     def settle(self) -> None:
         """Send an epoch whose loop was left early, unless an exception cut it short."""
@@ -125,6 +127,8 @@ class Recorder:
             return False
         start = self.clock.mark()
         lead_in.before_step(timeline.steps, steps_left)
+        if 0 < len(timeline.steps) == lead_in.warmup_steps:
+            forget_autotuning_peak(self._device)
         self._reporter.enter("warmup" if len(timeline.steps) < lead_in.warmup_steps else "train", self.last_epoch)
         timeline.untimed.append(Span("lead-in", start, self.clock.mark()))
         return True
@@ -144,6 +148,7 @@ class Recorder:
             finally:
                 self.warmup = None
         self.clock.wait()
+        forget_autotuning_peak(self._device)
         seconds = self.clock.seconds(spans[0].start, spans[0].end)
         self._reporter.warmup(seconds, [step.seconds(self.clock) for step in steps])
         self._announce()

@@ -1,52 +1,16 @@
+import os
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from workloads.bench import Bench, device
+from tests.workloads.bench.fake_gpu import FakeGpu
+from workloads.bench import Bench, device, group
 from workloads.bench.clock import EventClock
 from workloads.config.errors import SettingError, Unsupported
 from workloads.config.protocol import RankSpec
 
 GPU = torch.device("cuda", 0)
-
-
-class FakeGpu:
-    """A queue that the host runs ahead of. An event happens when the queue reaches it."""
-
-    def __init__(self, monkeypatch):
-        self.host = self.busy_until = 0.0
-        self.events = self.waits = 0
-        self.stream = "default"
-        gpu = self
-
-        class Event:
-            def __init__(self, enable_timing):
-                assert enable_timing
-                gpu.events += 1
-
-            def record(self, stream):
-                self.time = max(gpu.host, gpu.busy_until)
-
-            def elapsed_time(self, end):
-                assert end.time <= gpu.host, "read before it happened"
-                return (end.time - self.time) * 1000
-
-        monkeypatch.setattr(torch.cuda, "Event", Event)
-        monkeypatch.setattr(torch.cuda, "current_stream", lambda device: self.stream)
-        monkeypatch.setattr(torch.cuda, "synchronize", self.synchronize)
-
-    def synchronize(self, device):
-        self.waits += 1
-        self.host = max(self.host, self.busy_until)
-
-    def launch(self, seconds):
-        self.busy_until = max(self.host, self.busy_until) + seconds
-
-    def loader(self, count, seconds):
-        for index in range(count):
-            self.host += seconds
-            yield index
 
 
 @pytest.fixture
@@ -156,3 +120,57 @@ def test_a_rank_without_a_gpu_of_its_own_does_not_fall_back(card):
     card(major=9)
     with pytest.raises(SettingError, match=r"Local rank 1 .* sees 1"):
         device.select_device(True, 1)
+
+
+def test_tf32_is_not_claimed_for_miopens_convolutions(card, monkeypatch):
+    card(hip="6.4", gcnArchName="gfx942:sramecc+:xnack-")
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.8.0"))
+    monkeypatch.setenv("HIPBLASLT_ALLOW_TF32", "1")
+    assert device.apply_precision("tf32", GPU) == {"autocast": None, "tf32_matmul": True, "tf32_convolution": None}
+    assert device.apply_precision("fp32", GPU)["tf32_convolution"] is False
+
+
+@pytest.mark.parametrize(("hip", "function"), [(None, "cudaDeviceGetPCIBusId"), ("6.4", "hipDeviceGetPCIBusId")])
+@pytest.mark.parametrize(("status", "address"), [(0, "0001:c1:00.0"), (101, None)])
+def test_the_runtime_gives_the_address_that_an_older_torch_lacks(card, monkeypatch, hip, function, status, address):
+    def ask(answer, length, index):
+        answer.value = f"000{index}:C1:00.0".encode()
+        return status
+
+    card(hip)
+    del torch.cuda.get_device_properties(GPU).pci_bus_id
+    monkeypatch.setattr(device.ctypes, "CDLL", lambda path: SimpleNamespace(**{function: ask}))
+    assert device.describe_device(torch.device("cuda", 1))["pci_address"] == address
+
+
+@pytest.mark.parametrize("in_a_block", [False, True])
+@pytest.mark.parametrize(("autotune", "peak"), [(False, 70), (True, 5)])
+def test_the_peak_leaves_out_the_search_for_kernels(card, monkeypatch, tmp_path, in_a_block, autotune, peak):
+    card(major=9)
+    FakeGpu(monkeypatch)
+    allocated, messages = [], []
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", autotune)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
+    monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda device: max(allocated))
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: allocated.clear())
+    bench = Bench(RankSpec({}, str(tmp_path), on_gpu=True), messages.append)
+    sizes = [70, 5, 4]
+    if in_a_block:
+        with bench.warmup():
+            allocated.append(sizes.pop(0))
+    for size in bench.steps(sizes):
+        allocated.append(size)
+    assert messages[-1]["peak_memory_bytes"] == peak
+
+
+@pytest.mark.parametrize(("given", "mode"), [({}, "0"), ({"TORCH_NCCL_USE_COMM_NONBLOCKING": "1"}, "1")])
+def test_nccl_is_bound_to_its_device_and_blocks_unless_told_otherwise(monkeypatch, given, mode):
+    seen = []
+    monkeypatch.setattr(os, "environ", dict(given))
+    monkeypatch.setattr(
+        torch.distributed,
+        "init_process_group",
+        lambda backend, device_id, **_: seen.extend([backend, device_id, *os.environ.values()]),
+    )
+    group.join(GPU, 1, None)
+    assert seen == ["nccl", GPU, mode]

@@ -119,6 +119,22 @@ def test_an_exception_drops_only_an_unfinished_epoch(make_rig, wrap, breaks):
     assert rig.column("epoch") == ([1, 2] if breaks else [1])
 
 
+@pytest.mark.parametrize("wrap", [iter, enumerate, relay])
+def test_break_and_return_send_the_epoch_at_once(make_rig, wrap):
+    rig = make_rig(epochs=5)
+
+    def first():
+        for epoch in wrap(rig.bench.epochs()):
+            return epoch
+        return None
+
+    for _ in wrap(rig.bench.epochs()):
+        break
+    assert rig.column("epoch") == [1]
+    first()
+    assert rig.column("epoch") == [1, 2]
+
+
 def test_logging_in_a_finally_block_does_not_send_a_broken_epoch(make_rig):
     rig = make_rig()
     with pytest.raises(KeyError), rig.bench.running():
