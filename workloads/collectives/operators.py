@@ -11,6 +11,7 @@ import torch.distributed as dist
 _MOVED_PERIOD = 251
 _SUMMED_PERIOD = 7
 _MAX_SUMMANDS = 32
+_ALIGNMENT_BYTES = 16  # NCCL and RCCL copy more slowly from any other address
 
 
 @dataclass
@@ -34,7 +35,8 @@ class Operators:
     def __init__(self, rank: int, ranks: int, max_bytes: int, dtype: torch.dtype, device: torch.device) -> None:
         self._rank, self._ranks = rank, ranks
         self._item_bytes = dtype.itemsize
-        self._sent, self._received = torch.zeros(2, max(ranks, max_bytes // dtype.itemsize), dtype=dtype, device=device)
+        self._sent = torch.zeros(max(ranks, max_bytes // dtype.itemsize), dtype=dtype, device=device)
+        self._received = torch.zeros_like(self._sent)
 
     def clear(self) -> None:
         """Zeros stay finite however often they are summed in place."""
@@ -111,7 +113,10 @@ class Operators:
         return Case("neighbour_exchange", sent.nbytes, call, check)
 
     def _count(self, size_bytes: int, pieces: int = 1) -> int:
-        return max(1, size_bytes // self._item_bytes // pieces)
+        piece_bytes = size_bytes // pieces
+        if pieces > 1 and piece_bytes > _ALIGNMENT_BYTES:
+            piece_bytes -= piece_bytes % _ALIGNMENT_BYTES
+        return max(1, piece_bytes // self._item_bytes)
 
     def _summand(self) -> torch.Tensor:
         return summands(self._ranks)[self._rank]

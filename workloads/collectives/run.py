@@ -10,7 +10,6 @@ import torch
 import torch.distributed as dist
 
 from workloads.bench import Bench
-from workloads.bench.device import AUTOCAST_TYPES
 from workloads.collectives.operators import Case, Operators
 from workloads.collectives.pairs import turns
 from workloads.collectives.results import Results, collective_results, link_results
@@ -22,8 +21,7 @@ _WARMUP_CALLS = 3
 
 
 def run(bench: Bench, settings: CollectivesSettings) -> None:
-    dtype = AUTOCAST_TYPES.get(bench.precision, torch.float32)
-    operators = Operators(bench.rank, bench.world_size, settings.max_bytes, dtype, bench.device)
+    operators = Operators(bench.rank, bench.world_size, settings.max_bytes, bench.dtype, bench.device)
     cases, summarise = (_links if settings.pairwise else _collectives)(bench, settings, operators)
     with bench.warmup():
         _round(bench, cases, _WARMUP_CALLS)

@@ -20,6 +20,7 @@ Timer = Callable[[Subject, str, Callable[[], Any]], Any]
 
 _HOST_COPIES = 4  # of each tensor: itself, its gradient, and both again in the CPU library's own layout
 _REASON_CHARACTERS = 300
+_QUEUEING_CYCLES = 2_000_000  # of the GPU: about a millisecond, for the host to queue one operation
 
 
 class Measurer:
@@ -29,8 +30,7 @@ class Measurer:
         self._arena = Arena(conditions.device, conditions.dtype)
         self._host_bytes = free_host_bytes_per_rank()
         self._events: list[tuple[list[float], torch.cuda.Event, torch.cuda.Event]] = []
-        # Largest first: the arena then has its final size from the start, and on a GPU the host queues the
-        # short kernels while the long ones run.
+        # Largest first, so that the arena has its final size from the start.
         self._subjects = sorted(subjects, key=lambda each: -arena_elements(arena_shapes(each.call, each.backward)))
 
     @property
@@ -58,6 +58,10 @@ class Measurer:
     def make_pass(self) -> None:
         """Each operation once in each direction. Nothing here waits for the device."""
         running = self.running
+        if self._bench.device.type == "cuda":
+            # Many kernels are shorter than their launch. On an idle device, the events would time the host.
+            with self._bench.phase("queueing", timed=False):
+                torch.cuda._sleep(len(running) * _QUEUEING_CYCLES)
         for done, subject in enumerate(running):
             self._bench.progress("operations", done, len(running))
             with self._surviving(subject):

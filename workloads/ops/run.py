@@ -14,14 +14,11 @@ from workloads.ops.script import Conditions
 from workloads.ops.settings import OpsSettings
 from workloads.ops.table import Row, Subject, combine, model_step_seconds
 
-_NARROW_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-
 
 def run(bench: Bench, settings: OpsSettings) -> None:
     torch.backends.cudnn.benchmark = settings.autotune
-    dtype = _NARROW_TYPES.get(bench.precision, torch.float32)
     conditions = Conditions(
-        bench.device, dtype, settings.is_channels_last, settings.autotune, bench.precision == "tf32"
+        bench.device, bench.dtype, settings.is_channels_last, settings.autotune, bench.precision == "tf32"
     )
     subjects = _subjects(bench, settings)
     measurer = Measurer(bench, subjects, conditions)

@@ -75,7 +75,7 @@ def test_all_collectives_give_the_right_result(tmp_path, precision, item_bytes):
     assert len(rows) == 15
     assert all(row["correct"] is True and row["seconds"] > 0 for row in rows)
     sizes = {name: [row["bytes"] for row in rows if row["operator"] == name] for name in ("all_reduce", "all_gather")}
-    assert sizes == {"all_reduce": [item_bytes, 64, 4096], "all_gather": [3 * item_bytes, 60, 4092]}
+    assert sizes == {"all_reduce": [item_bytes, 64, 4096], "all_gather": [3 * item_bytes, 48, 4080]}
     assert "all_to_all_bus_gigabytes_per_second" in trial.messages(0, "epoch")[1]["metrics"]
     assert trial.text(0) == ""
 

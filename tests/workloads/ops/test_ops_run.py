@@ -10,7 +10,9 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from tests.workloads.bench.fake_gpu import FakeGpu
 from workloads.bench import Bench
+from workloads.bench.clock import EventClock
 from workloads.config.errors import Unsupported
 from workloads.config.protocol import RankSpec
 from workloads.ops import measure
@@ -217,3 +219,22 @@ def test_every_operators_script_makes_the_measured_call(operator):
     names = {}
     exec(write_script(call, "backward", conditions, with_gradients=True), names)
     assert names["output"].shape == call.output
+
+
+def test_a_kernel_shorter_than_its_launch_is_timed_without_it(tmp_path, monkeypatch):
+    gpu, messages = FakeGpu(monkeypatch), []
+
+    def launch(kernel):
+        gpu.host += 200e-6
+        gpu.launch(10e-6)
+
+    monkeypatch.setattr(Kernel, "forward", launch)
+    monkeypatch.setattr(torch.cuda, "_sleep", lambda cycles: gpu.launch(cycles / 2e9))
+    monkeypatch.setattr(measure, "Arena", lambda device, dtype: Arena(CPU, dtype))
+    bench = Bench(RankSpec({}, str(tmp_path), epochs=1), messages.append, EventClock(CPU))
+    bench.device = torch.device("cuda", 0)
+    run(bench, OpsSettings(operations=["relu 8", "gelu 8"], backward=False, verify=False))
+    rows = [message["tables"]["ops"] for message in messages if "tables" in message][-1]
+    assert [row["steady_seconds"] for row in rows] == pytest.approx([10e-6] * 2)
+    (epoch,) = (message for message in messages if message["type"] == "epoch")
+    assert epoch["step_seconds"] == pytest.approx([20e-6] * 3)
