@@ -7,45 +7,50 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from workloads.bench.device import AUTOCAST_TYPES, apply_precision, peak_memory_bytes
+from workloads.bench import Bench
+from workloads.bench.device import apply_precision, peak_memory_bytes
 from workloads.config.parse import parse
+from workloads.config.protocol import RankSpec
 from workloads.imagenet.memory import is_out_of_memory
 from workloads.imagenet.settings import ImagenetSettings
-from workloads.imagenet.step import Classifier, Numerics, random_batch
+from workloads.imagenet.step import Classifier, random_batch
 
 DOES_NOT_FIT = 3  # as an exit status
 _POLL_SECONDS = 0.02
-_STEPS = 3  # the optimiser's state exists from the second on, and the allocator has settled by the third
+_MOST_SKIPPED_STEPS = 16  # in fp16, until the loss scale is low enough; it is halved each time
+_SETTLING_STEPS = 2  # with the optimiser's state in place
 _SPARE_DEVICE_SHARE = 0.03  # the real run's free memory is cut up differently
-_TOO_LARGE = ("canuse32bitindexmath", "32-bit index", "int_max")
+_TOO_LARGE = ("canuse32bitindexmath", "32-bit index", "int_max", "unable to find an engine")
 
 
 def attempt(request: dict[str, Any]) -> None:
     settings = parse(ImagenetSettings, request["settings"])
-    device, precision = torch.device(request["device"]), request["precision"]
+    spec = RankSpec({}, output_dir=".", on_gpu=request["on_gpu"], precision=request["precision"])
+    bench = Bench(spec, send=lambda message: None)  # LOCAL_RANK is inherited, and with it the rank's device
+    device = bench.device
+    apply_precision(bench.precision, device)
     torch.set_num_threads(request["threads"])
     if device.type == "cuda":
-        torch.cuda.set_device(device)
         free_bytes, total_bytes = torch.cuda.mem_get_info(device)
         allowed_bytes = min(free_bytes * (1 - _SPARE_DEVICE_SHARE), settings.max_memory_bytes or free_bytes)
         torch.cuda.set_per_process_memory_fraction(allowed_bytes / total_bytes, device)
     else:
         threading.Thread(target=_watch, args=(request["host_bytes"],), daemon=True).start()
-    apply_precision(precision, device)
-    autocast = partial(torch.autocast, device.type, AUTOCAST_TYPES.get(precision), precision in AUTOCAST_TYPES)
-    scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
-    classifier = Classifier(settings, Numerics(device, autocast, scaler))
+    classifier = Classifier(bench, settings)
 
     # What the real run holds as well: the buckets of DistributedDataParallel, and the batch that a loader brings next.
     ballast = [torch.ones_like(each) for each in classifier.model.parameters() if request["has_buckets"]]
     batches = [random_batch(settings, request["batch_size"], device, seed) for seed in range(request["batches"])]
-    for _ in range(_STEPS):
+    for _ in range(_MOST_SKIPPED_STEPS):
+        classifier.step(*batches[0])
+        if settings.mode != "train" or classifier.optimizer.state:
+            break
+    for _ in range(_SETTLING_STEPS):
         classifier.step(*batches[0])
     classifier.score.take()
     del ballast

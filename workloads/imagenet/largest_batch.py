@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -48,12 +49,17 @@ def find_largest_batch(bench: Bench, settings: ImagenetSettings, images: int | N
     if bench.device.type == "cpu":
         half = free_host_bytes_per_rank() // 2  # the loader and the rest of the node need memory too
         host_bytes = min(half, settings.max_memory_bytes or half)
-    attempts = []
+    attempts: list[dict[str, Any]] = []
 
     def fits(size: int) -> bool:
         bench.progress(f"trying a batch of {size}")
-        attempts.append({"batch_size": size, "fits": _on_all_ranks(bench, _fits(bench, settings, size, host_bytes))})
-        return bool(attempts[-1]["fits"])
+        ended = _attempt(bench, settings, size, host_bytes)
+        error = _unexpected_error(ended)
+        # GPU libraries refuse a size in many words, or crash. Once a smaller one has run, the size is the cause.
+        if error and not any(each["fits"] for each in attempts):
+            raise RuntimeError(f"The attempt with a batch of {size} ended with {error}")
+        attempts.append({"batch_size": size, "fits": _on_all_ranks(bench, ended.returncode == 0), "error": error})
+        return attempts[-1]["fits"]
 
     found = search(fits, bound)
     bench.table("batch_search", attempts)
@@ -71,12 +77,14 @@ def _on_all_ranks(bench: Bench, value: bool) -> bool:
     return bool(agreed)
 
 
-def _fits(bench: Bench, settings: ImagenetSettings, size: int, host_bytes: int | None) -> bool:
+def _attempt(
+    bench: Bench, settings: ImagenetSettings, size: int, host_bytes: int | None
+) -> subprocess.CompletedProcess[bytes]:
     request = {
         "settings": asdict(settings),
         "batch_size": size,
         "host_bytes": host_bytes,
-        "device": str(bench.device),
+        "on_gpu": bench.device.type == "cuda",
         "precision": bench.precision,
         "threads": torch.get_num_threads(),
         "has_buckets": bench.world_size > 1 and settings.mode == "train",
@@ -85,8 +93,10 @@ def _fits(bench: Bench, settings: ImagenetSettings, size: int, host_bytes: int |
     paths = [str(Path(workloads.__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     command = [sys.executable, "-m", "workloads.imagenet.attempt", json.dumps(request)]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
-    ended = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
-    if ended.returncode not in (0, DOES_NOT_FIT, -signal.SIGKILL):
-        said = ended.stderr.decode(errors="replace")[-_OUTPUT_CHARACTERS:]
-        raise RuntimeError(f"The attempt with a batch of {size} ended with status {ended.returncode}:\n{said}")
-    return ended.returncode == 0
+    return subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+
+
+def _unexpected_error(ended: subprocess.CompletedProcess[bytes]) -> str | None:
+    if ended.returncode in (0, DOES_NOT_FIT, -signal.SIGKILL):
+        return None
+    return f"status {ended.returncode}:\n{ended.stderr.decode(errors='replace')[-_OUTPUT_CHARACTERS:]}"

@@ -12,7 +12,7 @@ from workloads.imagenet.largest_batch import SMALLEST, find_largest_batch
 from workloads.imagenet.models import import_torchvision, outline_classifier, run_outline
 from workloads.imagenet.settings import SYNTHETIC, ImagenetSettings
 from workloads.imagenet.sources import FileSource, Source, SyntheticSource, find_images
-from workloads.imagenet.step import Classifier, Numerics
+from workloads.imagenet.step import Classifier
 
 
 def run(bench: Bench, settings: ImagenetSettings) -> None:
@@ -21,14 +21,15 @@ def run(bench: Bench, settings: ImagenetSettings) -> None:
     if settings.mode == "loader":
         classifier = None
     else:
-        classifier = Classifier(settings, Numerics(bench.device, bench.autocast, bench.grad_scaler()))
+        classifier = Classifier(bench, settings)
         bench.fact(parameters=sum(parameter.numel() for parameter in classifier.model.parameters()))
     step = classifier.step if classifier else _discard
 
     with bench.warmup():
         run_steps(bench, source.batches(0, settings.warmup_batches), step)
-    if classifier:
-        classifier.score.take()
+        if classifier:
+            _validate(bench, classifier, source.validation(most_steps=1))  # it has its own workers and compiled graph
+            classifier.score.take()
     for epoch in bench.epochs():
         run_steps(bench, source.batches(epoch, source.steps), step)
         if classifier:
@@ -70,13 +71,17 @@ def _batch_size(bench: Bench, settings: ImagenetSettings, images: int | None) ->
 def _score(bench: Bench, classifier: Classifier, source: Source) -> None:
     with bench.phase("scoring", timed=False):
         bench.log(**classifier.score.take())
-    if source.validation is None:
-        return
+    bench.log(**{f"val_{name}": value for name, value in _validate(bench, classifier, source.validation()).items()})
+
+
+def _validate(bench: Bench, classifier: Classifier, batches: Iterable[Fed] | None) -> dict[str, float]:
+    if batches is None:
+        return {}
     with bench.phase("validation"):
         classifier.model.eval()
-        run_steps(bench, source.validation, classifier.infer)
+        run_steps(bench, batches, classifier.infer)
         classifier.model.train()
-        bench.log(**{f"val_{name}": value for name, value in classifier.score.take().items()})
+        return classifier.score.take()
 
 
 def _discard(images_NCHW: Tensor, labels_N: Tensor) -> None:

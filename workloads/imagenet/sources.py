@@ -20,9 +20,10 @@ _NAMED_IN_TABLE = 10_000
 
 class Source(Protocol):
     steps: int  # per epoch, the same on every rank
-    validation: Iterable[Fed] | None
 
     def batches(self, epoch: int, steps: int) -> Iterable[Fed]: ...
+
+    def validation(self, most_steps: int | None = None) -> Iterable[Fed] | None: ...
 
     def report_epoch(self) -> None:
         """Every rank must call it."""
@@ -31,11 +32,13 @@ class Source(Protocol):
 class SyntheticSource:
     def __init__(self, bench: Bench, settings: ImagenetSettings, batch_size: int) -> None:
         self.steps = settings.max_steps or DEFAULT_STEPS
-        self.validation: Iterable[Fed] | None = None
         self._batch = Fed(*random_batch(settings, batch_size, bench.device, bench.seed + bench.rank), batch_size)
 
     def batches(self, epoch: int, steps: int) -> Iterable[Fed]:
         return [self._batch] * steps
+
+    def validation(self, most_steps: int | None = None) -> None:
+        return None
 
     def report_epoch(self) -> None:
         pass
@@ -52,17 +55,22 @@ class FileSource:
         self.steps = _steps_per_epoch(settings, len(train), per_step)
         order = Order(len(train), batch_size, self.steps, bench.rank, bench.world_size, bench.seed)
         self._feed = FileFeed(bench, settings, train, order, self._damage, augment=settings.mode != "inference")
-        self.validation: Iterable[Fed] | None = None
+        self._held_out: FileFeed | None = None
         if held_out and settings.mode == "train":
             steps = -(-len(held_out) // per_step)
-            steps = min(steps, settings.max_steps or steps)
+            self._held_out_steps = steps = min(steps, settings.max_steps or steps)
             order = Order(len(held_out), batch_size, steps, bench.rank, bench.world_size, bench.seed, repeats=False)
-            self.validation = FileFeed(bench, settings, held_out, order, self._damage, augment=False)
+            self._held_out = FileFeed(bench, settings, held_out, order, self._damage, augment=False)
 
     def batches(self, epoch: int, steps: int) -> Iterable[Fed]:
         self._feed.order.epoch, self._feed.order.steps = epoch, steps
         self._damage.reads = 0
         return self._feed
+
+    def validation(self, most_steps: int | None = None) -> Iterable[Fed] | None:
+        if self._held_out is not None:
+            self._held_out.order.steps = min(self._held_out_steps, most_steps or self._held_out_steps)
+        return self._held_out
 
     def report_epoch(self) -> None:
         damages: list[Damage] = _from_all_ranks(self._bench, self._damage)

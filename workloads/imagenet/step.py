@@ -4,9 +4,6 @@ Axes: N images, C channels, H and W for height and width, K classes.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -14,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
+from workloads.bench import Bench
 from workloads.imagenet.models import build_classifier
 from workloads.imagenet.settings import ImagenetSettings
 
@@ -21,13 +19,6 @@ NO_LABEL = -100  # cross_entropy ignores it
 _PENDING_LOGITS = 2**21
 
 Batch = tuple[Tensor, Tensor]
-
-
-@dataclass(frozen=True)
-class Numerics:
-    device: torch.device
-    autocast: Callable[[], AbstractContextManager[Any]]
-    scaler: torch.amp.GradScaler
 
 
 def memory_format(settings: ImagenetSettings) -> torch.memory_format:
@@ -74,35 +65,34 @@ class Score:
 
 
 class Classifier:
-    def __init__(self, settings: ImagenetSettings, numerics: Numerics) -> None:
+    def __init__(self, bench: Bench, settings: ImagenetSettings) -> None:
         torch.backends.cudnn.benchmark = settings.autotune
-        self._numerics = numerics
+        self._autocast, self._scaler = bench.autocast, bench.grad_scaler()
         self.model = build_classifier(settings.model, settings.classes, settings.image_size)
-        self.model.to(numerics.device, memory_format=memory_format(settings))  # type: ignore[call-overload]
+        self.model.to(bench.device, memory_format=memory_format(settings))  # type: ignore[call-overload]
         self.model.train(settings.mode == "train")
-        self.score = Score(numerics.device)
+        self.score = Score(bench.device)
         self.step = self.train if settings.mode == "train" else self.infer
         self.optimizer = torch.optim.SGD(
             self.model.parameters(), settings.learning_rate, momentum=0.9, weight_decay=1e-4
         )
         network: nn.Module = self.model
-        if settings.mode == "train" and dist.is_initialized() and dist.get_world_size() > 1:
+        if settings.mode == "train" and bench.world_size > 1:
             network = DistributedDataParallel(self.model, gradient_as_bucket_view=True)
         self._forward: Callable[[Tensor], Tensor] = torch.compile(network) if settings.compile else network
 
     def train(self, images_NCHW: Tensor, labels_N: Tensor) -> None:
-        scaler = self._numerics.scaler
         self.optimizer.zero_grad()
-        with self._numerics.autocast():
+        with self._autocast():
             logits_NK = self._forward(images_NCHW)
             # A batch of blanks alone has a mean of NaN, but gradients of zero, and Score does not read this value.
             loss = functional.cross_entropy(logits_NK, labels_N)
-        scaler.scale(loss).backward()
-        scaler.step(self.optimizer)
-        scaler.update()
+        self._scaler.scale(loss).backward()
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
         self.score.add(logits_NK, labels_N)
 
     def infer(self, images_NCHW: Tensor, labels_N: Tensor) -> None:
-        with torch.no_grad(), self._numerics.autocast():
+        with torch.no_grad(), self._autocast():
             logits_NK = self._forward(images_NCHW)
         self.score.add(logits_NK, labels_N)

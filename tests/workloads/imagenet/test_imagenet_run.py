@@ -16,7 +16,7 @@ import torch
 from workloads.bench import Bench
 from workloads.config.errors import SettingError, Unsupported
 from workloads.config.protocol import FRAME, RankSpec
-from workloads.imagenet import models
+from workloads.imagenet import attempt, largest_batch, models
 from workloads.imagenet.decode import BLANK, Order
 from workloads.imagenet.generate import generated_folder
 from workloads.imagenet.largest_batch import search
@@ -24,7 +24,7 @@ from workloads.imagenet.memory import cgroup_headroom
 from workloads.imagenet.names import classifier_names
 from workloads.imagenet.run import run
 from workloads.imagenet.settings import ImagenetSettings
-from workloads.imagenet.step import NO_LABEL, Score
+from workloads.imagenet.step import NO_LABEL, Classifier, Score
 
 torchvision = pytest.importorskip("torchvision")
 pytestmark = pytest.mark.slow
@@ -167,6 +167,45 @@ def test_the_largest_batch_stops_at_its_bound(tmp_path):
     messages = measured(tmp_path, epochs=1, batch_size="max", max_batch_size=3, max_steps=1)
     assert (merged(messages, "facts")["batch_size"], epochs_of(messages)[0]["samples"]) == (3, 3)
     assert any("A larger batch may fit" in note for message in messages for note in message.get("notes", []))
+
+
+@pytest.mark.parametrize("largest", [None, 100])
+def test_a_crash_is_the_sizes_fault_once_a_smaller_one_has_run(tmp_path, monkeypatch, largest):
+    def crash_above(bench, settings, size, host_bytes):
+        return subprocess.CompletedProcess([], -6 if size > (largest or 0) else 0, b"", b"miopenStatusUnknownError")
+
+    monkeypatch.setattr(largest_batch, "_attempt", crash_above)
+    messages, settings = [], ImagenetSettings(**TINY)
+    bench = Bench(RankSpec({}, str(tmp_path)), messages.append)
+    if largest is None:
+        with pytest.raises(RuntimeError, match="batch of 64 ended with status -6"):
+            largest_batch.find_largest_batch(bench, settings, None)
+    else:
+        assert largest_batch.find_largest_batch(bench, settings, None) == largest
+        assert "miopenStatus" in merged(messages, "tables")["batch_search"][1]["error"]
+
+
+def test_an_attempt_outlasts_the_steps_that_the_loss_scaler_skips(monkeypatch):
+    skips, had_state, train = iter([True] * 5), [], Classifier.train
+
+    def skipping(classifier, *batch):
+        had_state.append(bool(classifier.optimizer.state))
+        if not next(skips, False):
+            train(classifier, *batch)
+
+    monkeypatch.setattr(Classifier, "train", skipping)
+    monkeypatch.setattr(attempt, "_watch", lambda limit_bytes: None)
+    request = {"settings": TINY, "on_gpu": False, "precision": "fp32", "threads": torch.get_num_threads()}
+    attempt.attempt({**request, "batch_size": 2, "batches": 1, "has_buckets": False, "host_bytes": 2**50})
+    assert had_state == [False] * 6 + [True] * 2
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_validation_is_warmed_up_too(tmp_path, folder, monkeypatch):
+    calls, infer = [], Classifier.infer
+    monkeypatch.setattr(Classifier, "infer", lambda *arguments: calls.append(infer(*arguments)))
+    measured(tmp_path, epochs=1, data=str(folder), workers=0, max_steps=2)
+    assert len(calls) == 1 + 2
 
 
 def test_an_attempt_that_passes_its_memory_does_not_fit(tmp_path):
