@@ -35,6 +35,11 @@ def _text(value: Any) -> str | None:
     return value if isinstance(value, str) and value not in ("", "N/A") else None
 
 
+def _memory_holders(processes: list[dict[str, Any]]) -> set[int]:
+    """On an MI300, reading the memory is enough to be listed, so the list also holds monitors such as this one."""
+    return {int(each["pid"]) for each in processes if any(map(_number, each["memory_usage"].values()))}
+
+
 class AmdSmi:
     name = "amdsmi"
 
@@ -61,7 +66,7 @@ class AmdSmi:
         smi = self._smi
         asic = _fields(lambda: smi.amdsmi_get_gpu_asic_info(handle))
         used_bytes, total_bytes = self._memory(handle)
-        processes = first_answer(lambda: {int(each["pid"]) for each in smi.amdsmi_get_gpu_process_list(handle)})
+        processes = first_answer(lambda: _memory_holders(smi.amdsmi_get_gpu_process_list(handle)))
         return DriverGpu(
             pci_address=address,
             uuid=sysfs.runtime_uuid(_text(asic.get("asic_serial"))),
@@ -76,7 +81,7 @@ class AmdSmi:
 
     def _memory(self, handle: Any) -> tuple[int | None, int | None]:
         usage = _fields(lambda: self._smi.amdsmi_get_gpu_vram_usage(handle))
-        used, total = usage.get("vram_used"), usage.get("vram_total")
+        used, total = sysfs.known_memory(usage.get("vram_used"), usage.get("vram_total"))
         return used * _MIB if isinstance(used, int) else None, total * _MIB if isinstance(total, int) else None
 
     def read(self, address: str, handle: Any) -> GpuReading:

@@ -38,6 +38,15 @@ def runtime_uuid(serial: str | None) -> str | None:
     return f"GPU-{number:016x}" if number else None
 
 
+def known_memory(used_bytes: int | None, total_bytes: int | None) -> tuple[int | None, int | None]:
+    """An APU such as the MI300A has no memory of its own, and may answer 0 of 0."""
+    return (None, None) if total_bytes == 0 else (used_bytes, total_bytes)
+
+
+def _memory(device: Path) -> tuple[int | None, int | None]:
+    return known_memory(_integer(device / "mem_info_vram_used"), _integer(device / "mem_info_vram_total"))
+
+
 def _compute_nodes() -> dict[str, str | None]:
     """The address and id of each GPU that ROCm may open, in ROCm's order. A job's cgroup hides the others."""
     nodes = {}
@@ -69,12 +78,13 @@ class AmdSysfs:
 
     def describe(self, address: str, handle: Path) -> DriverGpu:
         memory_by_process = (ROOT / "class/kfd/kfd/proc").glob(f"[0-9]*/vram_{_compute_nodes().get(address)}")
+        used_bytes, total_bytes = _memory(handle)
         return DriverGpu(
             pci_address=address,
             uuid=runtime_uuid(_text(handle / "unique_id")),
             model=_text(handle / "product_name"),
-            memory_total_bytes=_integer(handle / "mem_info_vram_total"),
-            memory_used_bytes=_integer(handle / "mem_info_vram_used"),
+            memory_total_bytes=total_bytes,
+            memory_used_bytes=used_bytes,
             process_ids=sorted(int(file.parent.name) for file in memory_by_process if _integer(file)),
         )
 
@@ -88,11 +98,12 @@ class AmdSysfs:
         microwatts = first_answer(
             lambda: _integer(sensors / "power1_average"), lambda: _integer(sensors / "power1_input")
         )
+        used_bytes, total_bytes = _memory(handle)
         return GpuReading(
             gpu=address,
             utilization_percent=_integer(handle / "gpu_busy_percent"),
-            memory_used_bytes=_integer(handle / "mem_info_vram_used"),
-            memory_total_bytes=_integer(handle / "mem_info_vram_total"),
+            memory_used_bytes=used_bytes,
+            memory_total_bytes=total_bytes,
             temperature_celsius=scaled(_integer(sensors / f"{thermometer}_input"), 1e3),
             temperature_limit_celsius=scaled(_integer(sensors / f"{thermometer}_crit"), 1e3),
             power_watts=scaled(microwatts, 1e6),

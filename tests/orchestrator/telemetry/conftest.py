@@ -64,6 +64,8 @@ def nvml(no_gpus, monkeypatch):
 @pytest.fixture
 def amdsmi(no_gpus, monkeypatch):
     clocks = {"gfx": {"clk": 1400, "max_clk": 1700}, "mem": {"clk": 1600, "max_clk": 1600}}
+    monitor = {"pid": 5, "memory_usage": {"vram_mem": 0, "gtt_mem": 0}}
+    trainer = {"pid": 77, "memory_usage": {"vram_mem": 0, "gtt_mem": GIB}}
     library = Namespace(
         AmdSmiClkType=Namespace(GFX="gfx", MEM="mem"),
         AmdSmiTemperatureType=Namespace(HOTSPOT="hotspot", EDGE="edge"),
@@ -74,7 +76,7 @@ def amdsmi(no_gpus, monkeypatch):
         amdsmi_get_gpu_device_bdf=ADDRESSES.__getitem__,
         amdsmi_get_gpu_driver_info=lambda gpu: {"driver_version": "1.2.3"},
         amdsmi_get_gpu_asic_info=lambda gpu: {"market_name": "Model X", "asic_serial": f"0xA{gpu}"},
-        amdsmi_get_gpu_process_list=lambda gpu: [{"pid": 77}] * gpu,
+        amdsmi_get_gpu_process_list=lambda gpu: [monitor, *[trainer] * gpu],
         amdsmi_get_gpu_activity=lambda gpu: {"gfx_activity": 90 + gpu},
         amdsmi_get_gpu_vram_usage=lambda gpu: {"vram_total": 65536, "vram_used": 3072},
         amdsmi_get_temp_metric=lambda gpu, sensor, metric: {"hotspot": (71, 95), "edge": (50, 80)}[sensor][metric],

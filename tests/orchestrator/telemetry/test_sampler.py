@@ -60,6 +60,16 @@ def test_an_old_rocm(amdsmi):
     assert reading.throttle_reasons == ["unspecified"]
 
 
+@pytest.mark.parametrize("source", ["amdsmi", "amd_sysfs"])
+def test_an_apu_that_answers_0_of_0_has_unknown_memory(request, source, no_gpus):
+    vendor = request.getfixturevalue(source)
+    no_gpus({f"bus/pci/devices/{SECOND}/mem_info_vram_{part}": 0 for part in ("used", "total")})
+    if library := sys.modules["amdsmi"]:
+        library.amdsmi_get_gpu_vram_usage = lambda gpu: {"vram_total": 0, "vram_used": 0}
+    [reading], _ = read_second_gpu(vendor)
+    assert (reading.memory_used_bytes, reading.memory_total_bytes, reading.clock_mhz) == (None, None, 1400)
+
+
 def test_a_partition_gets_a_note_instead_of_the_whole_cards_readings(amd_sysfs, no_gpus):
     no_gpus({f"bus/pci/devices/{SECOND}/current_compute_partition": "CPX"})
     readings, [note] = read_second_gpu(amd_sysfs)
