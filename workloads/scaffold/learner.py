@@ -67,6 +67,7 @@ class Learner:
 
     def start_over(self) -> None:
         """Undo all training. The weights are drawn again, which spares warm-up from holding a copy of them."""
+        self._optimizer.state.clear()  # a scheduler leaves its optimiser in a cycle, which would hold this memory
         self._start_optimizing()
         self.model.load_state_dict(self._initial_model().state_dict())
 

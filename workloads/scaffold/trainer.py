@@ -80,7 +80,7 @@ class Trainer:
         }
 
     def _pass(self, loader: Loader, step: Callable[[Batch], Scores]) -> torch.Tensor:
-        """Weighted sums of loss and Dice, and the sum of the weights. Nothing here waits for the device."""
+        """Weighted sums of loss and Dice, and the sum of the weights. Only fp16's scaler waits for the device."""
         sums = torch.zeros(3, dtype=torch.float64, device=self._bench.device)
         for batch in self._bench.steps(loader, samples=lambda batch: len(batch) / self._mesh.shard_count):
             scores = step(batch)

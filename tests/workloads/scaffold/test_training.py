@@ -1,5 +1,7 @@
+import gc
 import math
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ import torch
 from tests.workloads.scaffold.trials import tiny, train
 from workloads.config.errors import SettingError
 from workloads.scaffold import checkpoint, estimate
-from workloads.scaffold.learner import scheduler_for
+from workloads.scaffold.learner import Learner, scheduler_for
 
 pytestmark = pytest.mark.slow
 
@@ -53,6 +55,23 @@ def test_warm_up_leaves_no_trace(tmp_path, era, precision):
     assert (cold.warmup_steps, warm.warmup_steps) == (0, 2)
     assert (cold.curve(), cold.curve("val_loss")) == (warm.curve(), warm.curve("val_loss"))
     assert all(map(math.isfinite, warm.curve().values()))
+
+
+def test_warm_up_frees_the_optimisers_state_without_a_collection(tmp_path, monkeypatch):
+    start_over, left = Learner.start_over, []
+
+    def watched(learner):
+        moment = weakref.ref(learner.state()["optimizer"]["state"][0]["exp_avg"])
+        gc.disable()
+        try:
+            start_over(learner)
+            left.append(moment() is not None)
+        finally:
+            gc.enable()
+
+    monkeypatch.setattr(Learner, "start_over", watched)
+    train(tmp_path, {"max_steps": 1}, epochs=1)
+    assert left == [False]
 
 
 @pytest.mark.parametrize(
