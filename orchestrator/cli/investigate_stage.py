@@ -16,7 +16,7 @@ from orchestrator.plan.trees import merged
 from orchestrator.plan.trial import Plan, Trial
 from orchestrator.reproduce.links import link_to_original
 from orchestrator.reproduce.original import Original
-from orchestrator.reproduce.planning import fill_in_secrets, recorded_files
+from orchestrator.reproduce.planning import change_configs, fill_in_secrets, recorded_files
 
 _REPORT_SECONDS = 2.0
 
@@ -55,6 +55,4 @@ def limit_job(plan: Plan, seconds: float, reserve_seconds: float) -> None:
     own_seconds = time_seconds(job_settings(typed_config(plan.trials[0].config)).time)
     minutes = max(1, int(min(seconds, own_seconds or seconds) // 60))
     limit = {"cluster": {"time": str(minutes), "stop_seconds": reserve_seconds}, "target": {"slurm": {"time": None}}}
-    limited = {id(trial.config): merged(trial.config, limit) for trial in plan.trials}
-    for trial, config in [(trial, limited[id(trial.config)]) for trial in plan.trials]:
-        trial.config = config
+    change_configs(plan, lambda config: merged(config, limit))

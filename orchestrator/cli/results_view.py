@@ -7,8 +7,10 @@ from collections.abc import Callable
 from rich.console import Console
 from rich.table import Table
 
+from orchestrator.analysis.commands import investigate, is_log
 from orchestrator.cli.findings_view import print_findings
 from orchestrator.common.text import counted, duration, number, printable, size, value_text
+from orchestrator.investigate.remedies import has_remedies
 from orchestrator.journal.find import sweep_path
 from orchestrator.journal.folder import SweepFolder
 from orchestrator.record.run import Finding, Run
@@ -131,6 +133,8 @@ def _print_findings(console: Console, folder: SweepFolder, diagnosed: Diagnosed,
         others = f", and likewise {_trial_names([other.id for other, _ in alike[1:]], 0)}" if alike[1:] else ""
         console.print(f"\nFindings for {run.id}{others}", style="bold")
         print_findings(console, run, findings)
+    if curable := next((run for run, findings in diagnosed if has_remedies(findings) and not is_log(run)), None):
+        console.print(printable(f"\nTo try remedies: {investigate(curable)}"), soft_wrap=True)
     if across_runs:
         console.print("\nFindings across trials", style="bold")
         print_findings(console, diagnosed[0][0], across_runs)

@@ -57,6 +57,8 @@ def design_experiments(
     trials = (len(remedies) + 1) * SCREENING_REPEATS + 2 * CONFIRMING_REPEATS
     timed_seconds = min(max(_TIMED_SHARE * budget_seconds / trials, _LEAST_TIMED_SECONDS), _MOST_TIMED_SECONDS)
     shortening = shorten(subject, {remedy.cause for remedy in remedies}, timed_seconds)
+    for line in overrides:
+        shortening.values.pop(line.lstrip("+").partition("=")[0], None)
     common = [*(spelt(key, value) for key, value in shortening.values.items()), *overrides]
     design = Design(findings, shortening, files_recorded=start.files_recorded)
     for remedy in remedies:

@@ -82,6 +82,11 @@ def propose(subject: Subject, findings: list[Finding]) -> list[Remedy]:
     return list(remedies.values())
 
 
+def has_remedies(findings: list[Finding]) -> bool:
+    """For some workload."""
+    return any(finding.cause in _BY_CAUSE for finding in findings)
+
+
 def _workers(subject: Subject) -> Iterator[Change]:
     """More than there are cores can help, since a worker that waits for storage needs none."""
     if knob := subject.knob(_WORKERS, int):

@@ -32,11 +32,9 @@ def shorten(subject: Subject, causes: set[str], timed_seconds: float) -> Shorten
         values["workload.warmup_batches"] = _WARMUP_BATCHES
         warmup_seconds = sum(run.warmups[0].step_seconds[:_WARMUP_BATCHES]) if run.warmups else 0.0
     if "slowdown_over_time" in causes or (run.failure and (run.failure.epoch or 1) > 1):
-        notes.append("Trials keep their full length, since what was found takes time to show.")
-        whole = sum(epoch.epoch_seconds or 0 for epoch in run.epochs)
-        return Shortening(
-            values | {"epochs": max(subject.config["epochs"], len(run.epochs))}, warmup_seconds + whole, notes
-        )
+        notes.append("Trials run as far as the original did, since what was found takes time to show.")
+        epochs = max(len(run.epochs), (run.failure and run.failure.epoch) or 1)
+        return Shortening(values | {"epochs": epochs}, warmup_seconds + epochs * (summary.epoch_seconds or 0), notes)
     length, seconds = _length(subject, timed_seconds)
     return Shortening(values | length, None if seconds is None else warmup_seconds + seconds, notes)
 

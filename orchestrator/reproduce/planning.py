@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from orchestrator.common.secrets import HIDDEN, redact, restore
 from orchestrator.plan.compose import builtin_conf_dir
 from orchestrator.plan.config import replan
 from orchestrator.plan.interpolate import literal
-from orchestrator.plan.trees import Tree, lookup, without
+from orchestrator.plan.trees import Tree, lookup, merged, without
 from orchestrator.plan.trial import Plan
 from orchestrator.reproduce.original import Original
 from orchestrator.reproduce.sharing import without_site
@@ -42,13 +43,21 @@ def recorded_files(original: Original, plan: Plan) -> dict[str, bytes] | None:
 
 def fill_in_secrets(original: Original, plan: Plan) -> None:
     """No record holds them, so they come from the environment."""
-    restored: dict[int, Tree] = {}
-    for config in {id(trial.config): trial.config for trial in plan.trials}.values():
-        restored[id(config)] = restore(config, os.environ)
+
+    def filled(config: Tree) -> Tree:
         if original.folder and HIDDEN in (uri := config["tracking"]["uri"] or ""):
-            restored[id(config)]["tracking"] = config["tracking"] | {"uri": sweep_uri(original.folder, uri)}
-    for trial, config in [(trial, restored[id(trial.config)]) for trial in plan.trials]:
-        trial.config = config
+            config = merged(config, {"tracking": {"uri": sweep_uri(original.folder, uri)}})
+        return restore(config, os.environ)
+
+    change_configs(plan, filled)
+
+
+def change_configs(plan: Plan, change: Callable[[Tree], Tree]) -> None:
+    """The repeats of a point go on sharing one configuration."""
+    shared = {id(trial.config): trial.config for trial in plan.trials}
+    changed = {identity: change(config) for identity, config in shared.items()}
+    for trial in plan.trials:
+        trial.config = changed[id(trial.config)]
 
 
 def changed_settings(recorded: Tree, config: Tree) -> dict[str, Any]:

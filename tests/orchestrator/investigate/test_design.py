@@ -82,13 +82,14 @@ def test_trials_are_shortened_alike_and_leave_checkpoints_alone():
 
 
 def test_a_slowdown_over_time_needs_the_whole_run():
-    original = record(["workload=imagenet", "epochs=9", *ON_A_CLUSTER], vendor="rocm", steps=500)
+    original = record(["workload=imagenet", "epochs=9", *ON_A_CLUSTER], vendor="rocm", steps=500, losses=[1.0] * 9)
     assert design_for(original, "slowdown_over_time").shortening.values == {"epochs": 9}
 
 
 def test_overrides_hold_for_every_trial_and_may_not_sweep():
     original = record(["workload=imagenet"], **STARVED)
     assert {arm.trial.config["seed"] for arm in design_for(original, overrides=["seed=3"]).arms} == {3}
+    assert "epochs" not in design_for(original, overrides=["epochs=4"]).shortening.values
     with pytest.raises(UserError, match="one value"):
         design_for(original, overrides=["seed=3,4"])
 
