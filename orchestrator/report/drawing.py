@@ -63,9 +63,8 @@ def figure_style() -> Iterator[None]:
 def panels(height_inches: float, widths: Sequence[float] = (1,)) -> tuple[Figure, list[Axes]]:
     """One row. Margins are fixed, since an automatic layout draws everything twice."""
     figure = Figure(figsize=(WIDTH_INCHES, height_inches))
-    margins = {"left": 0.065, "right": 0.985, "bottom": 0.45 / height_inches, "top": 1 - 0.28 / height_inches}
-    spacing = {"wspace": 0.075 * len(widths), "width_ratios": widths}
-    return figure, list(figure.subplots(1, len(widths), squeeze=False, gridspec_kw=margins | spacing)[0])
+    figure.subplots_adjust(0.065, 0.45 / height_inches, 0.985, 1 - 0.28 / height_inches, wspace=0.075 * len(widths))
+    return figure, list(figure.subplots(1, len(widths), squeeze=False, width_ratios=widths)[0])
 
 
 def to_svg(figure: Figure) -> Markup:

@@ -48,7 +48,7 @@ def _heat_map(trial: Trial) -> Chart:
         image, ax=axes, fraction=0.05, pad=0.015, aspect=8, format="{x:.2f}×", ticks=MaxNLocator(4, steps=[1, 2, 5, 10])
     )
     bar.ax.tick_params(length=2)
-    figure.subplots_adjust(right=0.94)
+    figure.subplots_adjust(right=0.97)
     if len(rows) <= _MOST_LABELLED[0] and len(columns) <= _MOST_LABELLED[1]:
         for (row, column), value in np.ndenumerate(cells):
             shade = "white" if value - low > 0.6 * (high - low) else "black"

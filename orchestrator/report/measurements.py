@@ -12,7 +12,7 @@ _MOST_TRIALS = 4
 _MOST_TABLES = 6
 _MOST_COLUMNS = 16
 _MOST_ROWS = 100
-_HIDDEN_COLUMNS = ("script", "layers")
+_HIDDEN_COLUMNS = ("script", "layers", "flops")
 
 
 @dataclass(frozen=True)

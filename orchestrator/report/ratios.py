@@ -80,7 +80,7 @@ def forest_of(comparison: Comparison) -> Forest:
     band = 1 + comparison.tolerance
     return Forest(
         comparison.by,
-        heading(comparison).replace(f"By {comparison.by}, against", "Against", 1),
+        heading(comparison).replace(f"By {comparison.by}, against ", f"Against {comparison.by}=", 1),
         overall,
         [_row_line(comparison, row, scale) for row in rows],
         scale.ticks(),
@@ -114,7 +114,9 @@ class _Scale:
     def __init__(self, ratios: Sequence[Ratio]) -> None:
         bounds = [value for ratio in ratios for value in (ratio.speedup, ratio.low, ratio.high) if value]
         widest = min(_WIDEST_FACTOR, max((max(value, 1 / value) for value in bounds), default=1))
-        self._factor = next(factor for factor in (1.25, 1.5, 2, 4, 10, 20, 50, _WIDEST_FACTOR) if 1.01 * factor >= widest)
+        self._factor = next(
+            factor for factor in (1.25, 1.5, 2, 4, 10, 20, 50, _WIDEST_FACTOR) if 1.01 * factor >= widest
+        )
 
     def place(self, value: float) -> float:
         offset = math.log(max(value, 1e-300)) / math.log(self._factor)

@@ -14,6 +14,8 @@ from orchestrator.report import drawing
 from orchestrator.report.drawing import BLUE, VERMILION, Chart
 from orchestrator.report.trials import Trial, featured
 
+Readings = Sequence[tuple[float, object]]  # seconds from the first, and what was read
+
 _MOST_DRAWN = 4
 _MOST_BINS = 120
 
@@ -53,9 +55,9 @@ def _chart(trial: Trial) -> Chart:
     hosts = [(sample.time - start, sample) for sample in samples]
     gpus = [(sample.time - start, reading) for sample in samples for reading in sample.gpus]
     bins = min(_MOST_BINS, max(Counter(sample.node for sample in samples).values()))
-    rows = [*([(_OF_GPUS, gpus)] if gpus else []), (_OF_HOSTS, hosts)]
+    rows: list[tuple[Sequence[Sensor], Readings]] = [(_OF_GPUS, gpus), (_OF_HOSTS, hosts)]
     svgs = []
-    for sensors, readings in rows:
+    for sensors, readings in rows if gpus else rows[1:]:
         figure, grid = drawing.panels(1.7, [1] * len(sensors))
         for axes, sensor in zip(grid, sensors, strict=True):
             _draw(axes, sensor, readings, bins)
@@ -63,7 +65,7 @@ def _chart(trial: Trial) -> Chart:
     return Chart(trial.label, Markup().join(svgs), _throttling(trial.run))
 
 
-def _draw(axes: Axes, sensor: Sensor, readings: Sequence[tuple[float, object]], most_bins: int) -> None:
+def _draw(axes: Axes, sensor: Sensor, readings: Readings, most_bins: int) -> None:
     axes.set_title(sensor.title)
     known = np.array([(time, getattr(reading, sensor.field)) for time, reading in readings], dtype=float)
     known = known[np.isfinite(known[:, 1])]

@@ -61,7 +61,7 @@ def _overview(trials: Sequence[Trial], drawn: Sequence[Trial]) -> list[Chart]:
         return []
     figure, (axes,) = drawing.panels(2.8)
     thinned = [np.array(times[:: -(-len(times) // _MOST_EPOCHS)]) for times in lines]
-    axes.add_collection(LineCollection(thinned, color=BLUE, linewidth=0.8, alpha=max(0.15, len(lines) ** -0.3)))
+    axes.add_collection(LineCollection(thinned, color=BLUE, linewidth=0.8, alpha=max(0.25, len(lines) ** -0.2)))
     axes.set_yscale("log")
     axes.autoscale()
     low, high = axes.get_ylim()

@@ -7,6 +7,7 @@ import copy
 from collections.abc import Iterator
 from functools import cache
 from math import prod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -64,7 +65,7 @@ def _errors(bench: Bench, mesh: Mesh, kind: str, norm: Norm, recompute: bool) ->
     dtype = torch.float64 if kind == "float64" else torch.float32
     sample = mesh.replica % 2
     cuts = zip(mesh.coordinates, mesh.shards, _EXTENTS, strict=True)
-    region = (..., *(slice(at * size // count, (at + 1) * size // count) for at, count, size in cuts))
+    region: Any = (..., *(slice(at * size // count, (at + 1) * size // count) for at, count, size in cuts))
     volume_NCDHW, labels_NDHW = (each[region].to(bench.device) for each in _sample(sample))
     model = copy.deepcopy(_model(norm)).to(bench.device, dtype)
     network = parallelize(model, mesh, activation_checkpointing=recompute)
