@@ -139,10 +139,15 @@ def _print_remarks(console: Console, design: Design, report: Report) -> None:
     for each in report.experiments:
         result, name = each.confirmation or each.screening, " ".join(each.remedy.overrides)
         lines += [f"* {name} changes the numerics: {each.remedy.numerics}."] if each.remedy.numerics else []
-        lines += [f"{name}: {remark}" for remark in ((result.reason, result.caution) if result else ()) if remark]
+        lines += [f"{name}: {remark}" for remark in _remarks(result)] if result else []
     lines += [f"Left out: {_name(remedy)}: {reason}" for remedy, reason in design.left_out]
     if lines or report.notes:
         _say(console, "\n" + "\n".join(lines + report.notes))
+
+
+def _remarks(result: Result) -> list[str]:
+    unsettled = result.repeats_needed and f"about {result.repeats_needed} repeats on each side would settle it"
+    return [remark for remark in (result.reason, result.caution, unsettled) if remark]
 
 
 def _print_adoption(console: Console, report: Report, arguments: list[str]) -> None:
