@@ -76,7 +76,9 @@ class Mesh:
 def _default_group_timeout() -> timedelta:
     """A new group would get NCCL's ten minutes instead, and a neighbour's autotuning can take longer."""
     world: Any = dist.group.WORLD
-    timeout: timedelta = world._get_backend(world._device_types[0]).options._timeout
+    backend = world._get_backend(world._device_types[0])
+    # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps the backend, and older releases give the wrapper no options.
+    timeout: timedelta = getattr(backend, "wrapped_pg", backend).options._timeout
     return timeout
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.workloads.scaffold.trials import listing, quiet, read, tiny
+from tests.workloads.scaffold.trials import listing, quiet, read, tiny, upstream_bytes
 from workloads.config.errors import SettingError
 from workloads.scaffold.data import categories, composition, fractals, stored
 from workloads.scaffold.data.loader import Loader, training_share, validation_share
@@ -64,7 +64,7 @@ def test_the_same_settings_still_give_the_same_data(ours, tmp_path):
 def test_every_shard_is_its_part_of_the_painted_volume(tmp_path, scale):
     spec = tiny(problem_scale=scale).dataset
     dataset, systems = obtain(spec, tmp_path, quiet).dataset, categories.search(spec, quiet)
-    assert dataset.stored_bytes <= spec.most_bytes < spec.upstream_bytes / 20
+    assert dataset.stored_bytes <= spec.most_bytes < upstream_bytes(spec) / 20
     stream = np.random.default_rng(scale)
     for volume, row in enumerate(composition.contents(spec).tolist()):
         painted = np.zeros((spec.edge,) * 3, np.uint8)

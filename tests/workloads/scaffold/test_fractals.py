@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.workloads.scaffold.trials import quiet, tiny
+from tests.workloads.scaffold.trials import quiet, tiny, upstream_bytes
 from workloads.config.errors import SettingError
 from workloads.scaffold.data import categories, composition, fractals
 from workloads.scaffold.settings import ScaffoldSettings
@@ -49,7 +49,7 @@ def test_volumes_split_and_colours_are_scaffolds(settings, sizes, gib, first_vol
     assert validation.index(lowest_held_out[4]) < validation.index(6)
     assert composition.contents(spec)[0].tolist() == first_volume
     assert composition.colours(spec)[1] == pytest.approx(colour, abs=1e-4)
-    assert round(spec.upstream_bytes / 2**30, 1) == gib
+    assert round(upstream_bytes(spec) / 2**30, 1) == gib
 
 
 def test_more_instances_than_exist_are_drawn_in_blocks():

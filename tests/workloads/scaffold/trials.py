@@ -59,6 +59,11 @@ def train(folder, settings=None, **spec):
     return outcome
 
 
+def upstream_bytes(spec):
+    """ScaFFold stores float32 RGB and a uint16 label for every voxel."""
+    return spec.volumes * spec.edge**3 * (3 * 4 + 2)
+
+
 def quiet(label, done, total):
     pass
 

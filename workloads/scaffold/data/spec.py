@@ -7,8 +7,6 @@ from workloads.config.errors import SettingError
 
 Era = Literal["current", "report"]
 
-_UPSTREAM_BYTES_PER_VOXEL = 3 * 4 + 2  # float32 RGB and a uint16 label
-
 
 def bricks_per_edge(edge: int) -> int:
     """Stored voxels are grouped into bricks, so that a rank can read only those of its shard."""
@@ -57,10 +55,6 @@ class DatasetSpec:
         header_bytes = 128
         entries = self.n_fracts_per_vol * self.points_per_fractal + bricks_per_edge(self.edge) ** 3 + 1
         return self.volumes * (header_bytes + 4 * entries)
-
-    @property
-    def upstream_bytes(self) -> int:
-        return self.volumes * self.edge**3 * _UPSTREAM_BYTES_PER_VOXEL
 
     def check(self) -> None:
         if not self.volumes:
