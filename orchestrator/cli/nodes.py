@@ -47,4 +47,6 @@ def _print_surveys(surveys: list["NodeSurvey"]) -> None:
     out.print(table)
     problems = list(dict.fromkeys(f"{node.name}: {problem}" for node in surveys for problem in node.problems))
     fine = "Found nothing that would spoil a measurement." if surveys else "No node has the target's labels."
+    if surveys and not any(node.vendor for node in surveys):
+        fine = "The nodes themselves were not asked, so what would spoil a measurement is unknown."
     out.print(printable("\n" + ("\n".join(problems) or fine)), soft_wrap=True)

@@ -39,10 +39,9 @@ def allocation_ray(allocation: Allocation, labels: dict[str, str], control: Cont
     with _ray_nodes([], order, os.environ) as head:
         address = _head_address(head, control)
         joining = replace(order, head=address, labels=labels)
-        variables = quiet_ray.CLIENT_VARIABLES | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": order.token}
         with (
             _ray_nodes(allocation.launcher, joining, allocation.environ) as workers,
-            existing_ray(address, variables=variables | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}),
+            existing_ray(address, variables=quiet_ray.client_variables(order.token, loopback=False)),
         ):
             wait_for_nodes(allocation.nodes, control, gave_up=lambda: workers.poll() is not None)
             yield

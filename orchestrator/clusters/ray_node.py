@@ -3,24 +3,19 @@
 import ipaddress
 import json
 import os
-import select
 import signal
 import socket
-import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 
-from orchestrator.schedule import quiet_ray
-from orchestrator.telemetry.inventory import driver_view, visible_gpus
+from orchestrator.schedule import keeper, quiet_ray
 
 ORDER_VARIABLE = "SWEEPBENCH_RAY_NODE"
-_GLANCE_SECONDS = 0.1
 
 
 @dataclass
@@ -47,29 +42,17 @@ def main() -> None:
     with quiet_ray.ray_folder() as folder:
         environ = {name: value for name, value in os.environ.items() if name not in order.task_variables}
         environ |= quiet_ray.server_variables(folder, order.token, environ, loopback=False)
-        sys.exit(_serve(ray_command(order, address, folder, environ), environ, folder, is_head=order.head is None))
+        sys.exit(keeper.keep(ray_command(order, address, folder, environ), environ, folder, is_head=order.head is None))
 
 
 def ray_command(order: NodeOrder, address: str, folder: Path, environ: Mapping[str, str]) -> list[str]:
-    """Every port is a free one, so that nodes and jobs can share a host."""
-    command = [
-        *(sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"),
-        *(f"--node-ip-address={address}", f"--temp-dir={folder}", "--include-log-monitor=false"),
-        *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
-        f"--object-store-memory={quiet_ray.OBJECT_STORE_BYTES}",
-    ]
+    command = keeper.start_command(address, folder, is_head=order.head is None)
     if order.head is None:
-        with socket.create_server(("", 0)) as listener:
-            port = listener.getsockname()[1]
-        alone = ["--include-dashboard=false", "--no-monitor"]
-        if find_spec("grpc"):  # then Ray would serve its client protocol on a fixed port; without, it refuses this
-            alone.append("--ray-client-server-port=0")
-        return [*command, "--head", f"--port={port}", "--num-cpus=0", "--num-gpus=0", *alone]
+        return [*command, "--num-cpus=0", "--num-gpus=0"]
     cores = len(os.sched_getaffinity(0))
     given = environ.get(order.cpus_variable, "")
     command += [f"--address={order.head}", f"--num-cpus={min(int(given), cores) if given.isdecimal() else cores}"]
-    if gpus := visible_gpus(driver_view(), environ):
-        command.append(f"--num-gpus={len(gpus)}")
+    command += keeper.gpu_options(environ)
     if order.labels:
         (folder / "labels.json").write_text(json.dumps(order.labels))
         command.append(f"--labels-file={folder / 'labels.json'}")
@@ -87,31 +70,3 @@ def own_address(host: str) -> str:
     for name, entries in psutil.net_if_addrs().items():
         found += [entry.address for entry in entries if name in up and entry.family == socket.AF_INET]
     return next((address for address in found if not ipaddress.ip_address(address).is_loopback), "127.0.0.1")
-
-
-def _serve(command: list[str], environ: Mapping[str, str], folder: Path, *, is_head: bool) -> int:
-    """The head prints its address once it is up. Ray's own output is shown only if Ray fails."""
-    log, address_file = folder / "start.log", folder / "ray_current_cluster"
-    with log.open("wb") as output:
-        ray = psutil.Popen(command, env=environ, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-    try:
-        while ray.poll() is None:
-            if is_head and address_file.exists() and (address := address_file.read_text()):
-                print(address, flush=True)
-                is_head = False
-            if select.select([0], [], [], _GLANCE_SECONDS if is_head else 1)[0] and not os.read(0, 1024):
-                return 0
-        print(f"Ray ended on {socket.gethostname()}:\n{log.read_text(errors='replace')[-2000:]}", file=sys.stderr)
-        return 1
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        _kill_tree(ray)
-
-
-def _kill_tree(root: psutil.Process) -> None:
-    with suppress(psutil.Error):
-        processes = [root, *root.children(recursive=True)]
-        for process in processes:
-            with suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(processes, timeout=0.5)

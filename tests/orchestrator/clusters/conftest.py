@@ -18,7 +18,6 @@ class SlurmUser(User):
         super().__init__(folder)
         self.variables = variables | {name: value for name, value in self.variables.items() if name not in os.environ}
         self.variables["PYTHONPATH"] = User(folder).variables["PYTHONPATH"]
-        self.variables.pop("MLFLOW_TRACKING_URI", None)
         self._enter = ["nsenter", f"--net=/proc/{pid}/ns/net"]
 
     def start(self, *arguments, prefix=(), **options):
@@ -42,11 +41,18 @@ def slurm(shared_dir):
         yield json.loads(cluster.stdout.readline())
 
 
+@pytest.fixture(scope="package")
+def store(tmp_path_factory):
+    """One for all tests, since making a database takes seconds."""
+    return f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db"
+
+
 @pytest.fixture
-def login(slurm, tmp_path):
+def login(slurm, store, tmp_path):
     folder = tmp_path / 'it\'s 100%j "mine" $(touch x)'
     folder.mkdir()
     user = SlurmUser(folder, *slurm)
+    user.variables["MLFLOW_TRACKING_URI"] = store
     yield user
     user.shell("scancel", "--me")
     wait_until(lambda: not user.queue())

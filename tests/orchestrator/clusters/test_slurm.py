@@ -3,8 +3,10 @@
 import json
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.cli import faulty_workload, mlflow_runs, traces, wait_until
@@ -27,6 +29,14 @@ def has_epoch(user, trial):
     return any(event["type"] == "epoch" for event in journal(user, trial))
 
 
+def holding(text, folder):
+    return [path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes()]
+
+
+def ray_servers(user):
+    return [process for process in user.processes() if process.name() in ("raylet", "gcs_server")]
+
+
 def test_a_sweep_runs_on_two_nodes_and_frees_them(login):
     secret = "opensesame-4711"
     workload = [*faulty_workload(), f"+env.vars.SITE_TOKEN={secret}", "+env.vars.WHO=me", "+target.labels.pool=a"]
@@ -37,15 +47,16 @@ def test_a_sweep_runs_on_two_nodes_and_frees_them(login):
         assert seen["variables"]["HOME"] == login.variables["HOME"]
         assert (seen["variables"]["WHO"], seen["variables"]["RAY_AUTH_TOKEN"]) == ("me", None)
     assert login.queue() == [] and login.processes() == []
-    assert [run.info.status for run in mlflow_runs(done["tracking_uri"])[1]] == ["FINISHED"] * 3
+    client, _ = mlflow_runs(done["tracking_uri"])
+    assert [client.get_run(trial["run_id"]).info.status for trial in done["trials"]] == ["FINISHED"] * 2
     assert "has run its trials" in (Path(done["dir"]) / "jobs/1/job.log").read_text()
-    assert not [path for path in login.folder.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+    assert not holding(secret, login.folder)
     assert not list(login.folder.rglob("x"))
 
 
 def test_scancel_stops_training_and_resume_continues_it_with_the_same_losses(login):
     """The first trial is the unbroken run, and the second its repeat."""
-    epochs = 12
+    epochs = 6
     tiny = [f"workload.{key}={value}" for key, value in TINY.items()]
     sweep = ["workload=scaffold", *tiny, "workload.target_dice=2", "gpus=0", f"epochs={epochs}", "repeats=2"]
     login.run("run", *sweep, "cluster=slurm", "--detach")
@@ -57,18 +68,37 @@ def test_scancel_stops_training_and_resume_continues_it_with_the_same_losses(log
     login.shell("scancel", "--me")
     wait_until(lambda: not login.queue())
     assert ranks and login.processes() == []
-    assert not (login.folder / "mlflow.db").exists()
     stopped = login.json("show")
+    assert [trial["run_id"] for trial in stopped["trials"]] == [None, None]  # jobs leave MLflow alone
     assert statuses(stopped) == ["succeeded", "interrupted"]
     assert 1 <= len(stopped["trials"][1]["epochs"]) < epochs
 
     unbroken, continued = login.json("resume", "--time", "30")["trials"]
     assert (unbroken["attempts"], continued["attempts"]) == (1, 2)
     assert [warmup["attempt"] for warmup in continued["warmups"]] == [1, 2]
+    assert unbroken["run_id"] and continued["run_id"]
     assert continued["epochs"][0] == stopped["trials"][1]["epochs"][0]
     assert len(continued["epochs"]) == epochs
     assert [epoch["loss"] for epoch in continued["epochs"]] == [epoch["loss"] for epoch in unbroken["epochs"]]
     assert "#SBATCH --time=30\n" in (Path(stopped["dir"]) / "jobs/2/job.sh").read_text()
+
+
+def test_a_trial_is_tried_again_when_a_node_of_the_job_dies(login):
+    gate = login.folder.parent / "gate"
+    front = login.start("run", *faulty_workload(fault="gate", gate=gate), "cluster=slurm", "cluster.nodes=2", "--json")
+    reached = gate.with_suffix(".reached")
+    wait_until(lambda: (reached.exists() and reached.read_text()) or front.poll() is not None)
+    step = next(
+        parent for parent in psutil.Process(int(reached.read_text())).parents() if parent.name() == "slurmstepd"
+    )
+    for process in step.children(recursive=True):
+        with suppress(psutil.Error):
+            process.kill()
+    gate.touch()
+    output, errors = front.communicate()
+    assert front.returncode == 0, errors
+    (trial,) = json.loads(output)["trials"]
+    assert (trial["status"], trial["attempts"], trial["ranks"][0]["node"]) == ("succeeded", 2, "127.0.0.3")
 
 
 def test_two_targets_get_two_jobs_which_outlive_a_killed_submitter(login):
@@ -115,6 +145,11 @@ def test_inside_an_allocation_the_sweep_uses_it_and_stops_before_its_end(login):
     workload = [*faulty_workload(fault="gate", gate=gate), "nodes=2", "cluster=slurm", "cluster.stop_seconds=300"]
     front = login.start("run", *workload, "--json", prefix=salloc)
     wait_until(lambda: gate.with_suffix(".reached").exists() or front.poll() is not None)
+    (token,) = {process.environ()["RAY_AUTH_TOKEN"] for process in ray_servers(login)}
+    assert {process.environ()["RAY_AUTH_MODE"] for process in ray_servers(login)} == {"token"}
+    ray_folders = {Path(process.environ()["HOME"]) for process in ray_servers(login)}
+    assert not any(holding(token, folder) for folder in (login.folder, *ray_folders))
+    assert not any(token in " ".join(process.cmdline()) for process in ray_servers(login))
     (job_id,) = login.queue()
     login.shell("scontrol", "update", f"JobId={job_id}", "TimeLimit=5")
     output, errors = front.communicate()
@@ -123,7 +158,7 @@ def test_inside_an_allocation_the_sweep_uses_it_and_stops_before_its_end(login):
     assert (trial["status"], len(trial["epochs"])) == ("interrupted", 1)
     assert "before the job's time limit" in trial["reason"]
     wait_until(lambda: not login.queue())
-    assert login.processes() == []
+    assert login.processes() == [] and not any(folder.exists() for folder in ray_folders)
 
 
 def test_mistakes_show_before_anything_is_submitted(login):
@@ -136,6 +171,7 @@ def test_mistakes_show_before_anything_is_submitted(login):
     }.items():
         assert answer in login.run("run", *NOTHING, mistake, status=2).stderr
     assert not (login.folder / "sweeps").exists()
+    assert "were not asked" in login.run("nodes", "cluster=slurm").stdout
     nodes = login.json("nodes", "cluster=slurm")["nodes"]
     assert [(node["name"], node["address"], node["cores"]) for node in nodes] == [
         ("n1", "127.0.0.2", 2),
