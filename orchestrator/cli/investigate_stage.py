@@ -43,7 +43,9 @@ class StageRunner:
             timer.start()
         try:
             with work.folder.claim():
-                carry_out(work, uri, track_until=None if self._budget.queued else ends_at - _REPORT_SECONDS)
+                # On this machine, MLflow would take the very cores that a remedy such as more workers needs.
+                until = None if self._budget.queued else ends_at - _REPORT_SECONDS
+                carry_out(work, uri, track_live=work.cluster.kind != "local", track_until=until)
         finally:
             timer.cancel()
         require_any_possible(work.folder)

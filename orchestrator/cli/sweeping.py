@@ -1,5 +1,6 @@
 """What the commands that run trials share: start a sweep, see it through, and say how it went."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,11 @@ def begin_sweep(plan: Plan, out: Path | None = None, recorded_files: Files | Non
     return Work(create_sweep(plan, configs, uri, out, recorded_files), configs, Control()), uri
 
 
-def carry_out(work: Work, uri: str | None = None, *, track_until: float | None = None) -> None:
+def carry_out(work: Work, uri: str | None = None, *, track_live: bool = True, track_until: float | None = None) -> None:
     """Run the trials, with progress on standard error and MLflow following. The caller has claimed the folder.
 
-    MLflow is not waited for beyond `track_until`, a reading of `time.monotonic`.
+    Without `track_live`, MLflow is filled after the trials. It is not waited for beyond `track_until`, a reading of
+    `time.monotonic`.
     """
     folder, control = work.folder, work.control
     display = ProgressDisplay(folder, list(work.configs))
@@ -52,7 +54,8 @@ def carry_out(work: Work, uri: str | None = None, *, track_until: float | None =
             cluster_kind(work.cluster.kind).run(work)
         return
     patience = folder.trials[0].config.get("tracking", {}).get("wait_seconds", TrackingSettings().wait_seconds)
-    with LiveTracking(folder, uri) as tracking, display.shown():
+    with ExitStack() as stack, display.shown():
+        live = stack.enter_context(LiveTracking(folder, uri)) if track_live else None
         if work.configs:
             with control.stopped_by_signals():
                 cluster_kind(work.cluster.kind).run(work)
@@ -64,6 +67,7 @@ def carry_out(work: Work, uri: str | None = None, *, track_until: float | None =
             display.activity = f"sending to MLflow: {done}/{total} trials"
 
         display.activity = "sending to MLflow"
+        tracking = live or stack.enter_context(LiveTracking(folder, uri))
         if problem := tracking.finish(patience, note_progress, track_until):
             display.say(problem, "yellow")
 
