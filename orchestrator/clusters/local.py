@@ -11,6 +11,7 @@ from orchestrator.clusters.kind import RayCluster
 from orchestrator.plan.schema import ClusterSettings, TrialConfig
 from orchestrator.plan.trial import NodeShape
 from orchestrator.schedule.connection import embedded_ray
+from orchestrator.schedule.node.environment import consistent_visibility
 from orchestrator.telemetry.inventory import driver_view, visible_gpus
 
 
@@ -25,7 +26,7 @@ class LocalCluster(RayCluster):
     def _this_machine(self) -> NodeShape:
         """As its driver sees it. `run` asks torch too."""
         view = driver_view()
-        gpus = visible_gpus(view, os.environ)
+        gpus = visible_gpus(view, consistent_visibility(os.environ, view.vendor))
         return NodeShape(
             name=socket.gethostname(),
             cores=len(os.sched_getaffinity(0)),

@@ -1,6 +1,5 @@
 """Folding a trial's events into its Run."""
 
-from collections import Counter, defaultdict
 from dataclasses import replace
 
 from orchestrator.plan.trial import Trial
@@ -11,16 +10,6 @@ from orchestrator.record.telemetry import TelemetrySample
 from orchestrator.warnings.scanner import merge_counts
 
 _STATUSES = ("succeeded", "failed", "skipped", "interrupted")
-
-
-def _of_all_nodes(lists: list[list[WarningCount]]) -> list[WarningCount]:
-    """Ranks are added up here in one pass. `merge_counts` would sort them all again for each node."""
-    by_rank: dict[str, Counter[int]] = defaultdict(Counter)
-    for counts in lists:
-        for count in counts:
-            by_rank[count.id].update(count.by_rank)
-    merged = merge_counts([replace(count, by_rank={}) for count in counts] for counts in lists)
-    return [replace(count, by_rank=dict(sorted(by_rank[count.id].items()))) for count in merged]
 
 
 class RunBuilder:
@@ -39,7 +28,7 @@ class RunBuilder:
     @property
     def run(self) -> Run:
         if self._warnings_changed:
-            self._run.warnings = _of_all_nodes(list(self._warnings.values()))
+            self._run.warnings = merge_counts(list(self._warnings.values()))
             self._warnings_changed = False
         return self._run
 

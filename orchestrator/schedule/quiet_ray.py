@@ -16,6 +16,7 @@ _LONGEST_TEMP_ROOT = 20  # Ray's socket paths add some 70 bytes, and must fit in
 
 CLIENT_VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # the default of newer releases; older ones warn of the change
     "RAY_RUNTIME_ENV_IGNORE_GITIGNORE": "1",  # a virtual environment's .gitignore would exclude our own code
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the user's working folder
 }

@@ -105,7 +105,8 @@ def merge_counts(lists: Iterable[Iterable[WarningCount]]) -> list[WarningCount]:
     for count in sorted(every, key=lambda count: math.inf if count.first_time is None else count.first_time):
         total = merged.setdefault(count.id, replace(count, count=0, by_rank={}))
         total.count += count.count
-        total.by_rank = dict(sorted((Counter(total.by_rank) + Counter(count.by_rank)).items()))
+        for rank, times in count.by_rank.items():
+            total.by_rank[rank] = total.by_rank.get(rank, 0) + times
         if total.severity == "harmless" and count.severity != "harmless":
             total.severity, total.example = count.severity, count.example
-    return list(merged.values())
+    return [replace(total, by_rank=dict(sorted(total.by_rank.items()))) for total in merged.values()]

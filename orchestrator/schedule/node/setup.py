@@ -85,7 +85,7 @@ class Setup:
         ]
         with socket.socket() as unused:
             unused.bind(("", 0))  # the rendezvous needs its port on every address
-            return Prepared(places, known, self._notes(known), unused.getsockname()[1])
+            return Prepared(places, known, self._notes(), unused.getsockname()[1])
 
     def output_pipe(self, rank: int) -> Path:
         return self.folder / f"rank-{rank}.pipe"
@@ -190,10 +190,8 @@ class Setup:
         choice = self.order.config.kernel_cache
         return {"cold": self.folder / "kernels", "warm": self._warm_cache_dir()}.get(choice)
 
-    def _notes(self, known: Environment) -> list[str]:
+    def _notes(self) -> list[str]:
         order, notes = self.order, []
-        if known.oversubscribed:
-            notes.append(f"Oversubscribed: {order.ranks_per_node} ranks take turns on {len(self.cores)} cores.")
         if self._lease.contested:
             notes.append(f"Another sweep or Ray node on {order.node} was using some of this trial's cores.")
         if order.config.kernel_cache == "warm" and not self._warm_cache_dir().exists():
