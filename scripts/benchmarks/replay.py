@@ -122,9 +122,8 @@ def replay(ranks: int, epochs: int) -> dict[str, tuple[float, float]]:
 def compare_sizes(ranks: int, epochs: int) -> bool:
     tenth = max(round(ranks / 10 / RANKS_PER_NODE), 1) * RANKS_PER_NODE
     small, large = replay(tenth, epochs), replay(ranks, epochs)
-    print(
-        f"{f'{epochs} epochs':12}{f'{tenth} ranks':>20}{f'{ranks:,} ranks':>20}{f'growth ({ranks / tenth:.1f}x events)':>26}"
-    )
+    sizes = "".join(f"{f'{count:,} ranks':>20}" for count in (tenth, ranks))
+    print(f"{f'{epochs} epochs':12}{sizes}    growth for {ranks / tenth:.1f}x the events")
     growths = []
     for stage, (seconds, mebibytes) in large.items():
         before = small[stage]

@@ -2,44 +2,40 @@
 
 import json
 import os
-import socket
 import subprocess
-import sys
 from contextlib import contextmanager, suppress
 
 import psutil
 
-from orchestrator.schedule import quiet_ray
+from orchestrator.schedule import keeper, quiet_ray
 from tests.support.cli import wait_until
 
 HEAD = "127.0.0.2"
+QUICK_HEALTH_CHECKS = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
 
 
 class RayCluster:
     def __init__(self, folder):
         self._folder, self._nodes = folder, {}
-        with socket.create_server((HEAD, 0)) as listener:
-            self._port = listener.getsockname()[1]
-        self.address = f"{HEAD}:{self._port}"
+        self.address = None
         self.client_variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": quiet_ray.own_token()}
-        self.overrides = ["cluster=existing", f"cluster.address={self.address}"]
+
+    @property
+    def overrides(self):
+        return ["cluster=existing", f"cluster.address={self.address}"]
 
     def add_node(self, address, *, cpus=1, gpus=0, labels=None, variables=None, prefix=()):
-        """The first is the head, at HEAD. Its Python does not have this checkout on its path."""
+        """The first is the head, at HEAD."""
         environ = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | (variables or {})
         environ |= quiet_ray.server_variables(self._folder, quiet_ray.own_token(), environ, loopback=False)
-        head = [
-            *("--head", f"--port={self._port}", "--include-dashboard=false", f"--temp-dir={self._folder}"),
-            f"--system-config={json.dumps({'health_check_initial_delay_ms': 0, 'health_check_period_ms': 1000})}",
-        ]
-        command = [
-            *(*prefix, sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"),
-            *(f"--node-ip-address={address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"),
-            *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
-            f"--object-store-memory={quiet_ray.OBJECT_STORE_BYTES}",
-            *([f"--labels={','.join(f'{key}={value}' for key, value in labels.items())}"] if labels else []),
-            *([f"--address={self.address}"] if self._nodes else head),
-        ]
+        command = [*prefix, *keeper.start_command(address, self._folder, is_head=not self._nodes)]
+        command += [f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
+        command += [f"--labels={','.join(f'{key}={value}' for key, value in labels.items())}"] if labels else []
+        if self._nodes:
+            command.append(f"--address={self.address}")
+        else:
+            self.address = f"{HEAD}:{next(word for word in command if word.startswith('--port=')).partition('=')[2]}"
+            command.append(f"--system-config={json.dumps(QUICK_HEALTH_CHECKS)}")
         log = self._folder / f"{address}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
