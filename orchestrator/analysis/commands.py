@@ -41,3 +41,8 @@ def swept(key: str, values: Iterable[Any]) -> str:
 def beside_preset(run: Run, *presets: str) -> str:
     """Sweep environment presets beside the one that the run had."""
     return swept("env", [run.choices.get("env", "none"), *presets])
+
+
+def step_unit(run: Run) -> str:
+    """What one step handles. Some logs count samples."""
+    return "sample" if run.facts.get("step_unit") == "sample" else "batch"

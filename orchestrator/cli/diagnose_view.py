@@ -4,6 +4,7 @@ from typing import Any
 
 from rich.console import Console
 
+from orchestrator.analysis.commands import step_unit
 from orchestrator.analysis.warning_verdicts import explain_warnings
 from orchestrator.cli.documents import SCHEMA, epochs_document, warning_document
 from orchestrator.cli.findings_view import print_findings
@@ -27,6 +28,7 @@ def run_document(run: Run, findings: list[Finding], catalogue: Catalogue) -> dic
         "status": run.status,
         "steps": summary.steps,
         "step_seconds": summary.step_seconds,
+        "step_unit": step_unit(run) if summary.step_seconds else None,
         "samples_per_second": summary.samples_per_second,
         "warmup_seconds": summary.warmup_seconds,
         "epochs": epochs_document(run),
@@ -101,9 +103,10 @@ def _unfinished(run: Run) -> dict[str, Any] | None:
 
 def _timings(run: Run) -> str:
     summary, unfinished = summarize(run), _unfinished(run)
+    step = "time per sample" if step_unit(run) == "sample" else "step"
     known = {
         counted(summary.steps, "timed step" if run.format == "sweepbench" else "timed line"): summary.steps,
-        f"median step {duration(summary.step_seconds)}": summary.step_seconds,
+        f"median {step} {duration(summary.step_seconds)}": summary.step_seconds,
         f"{number(summary.samples_per_second)} samples/s": summary.samples_per_second,
         f"median epoch {duration(summary.epoch_seconds)}": summary.epoch_seconds,
         f"warm-up {duration(summary.warmup_seconds)}": summary.warmup_seconds,
@@ -113,8 +116,11 @@ def _timings(run: Run) -> str:
     if unfinished and unfinished["step"] is not None:
         total = f" of {unfinished['total_steps']:,}" if unfinished["total_steps"] else ""
         left = f", with {duration(unfinished['remaining_seconds'])} to go" if unfinished["remaining_seconds"] else ""
-        calm = "" if run.failure else " That alone is no hang."
+        calm = "" if run.failure or run.status == "interrupted" else " That alone is no hang."
         sentences.append(f"It ends in epoch {unfinished['epoch']} at step {unfinished['step']:,}{total}{left}.{calm}")
-    if run.format == "unknown" and not sentences:
-        return "No timings: this is not a format that sweepbench reads."
-    return " ".join(sentences) or "No timings."
+    if not sentences:
+        unknown = run.format == "unknown"
+        sentences.append("No timings: no line is in a format that sweepbench reads." if unknown else "No timings.")
+    if run.status == "interrupted" and run.format != "sweepbench":
+        sentences.append("It was stopped with Ctrl-C.")
+    return " ".join(sentences)

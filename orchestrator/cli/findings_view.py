@@ -57,6 +57,12 @@ def _print_warning(console: Console, explained: ExplainedWarning) -> None:
     times = "once" if seen.count == 1 else f"{seen.count:,} times"
     verdict = VERDICT_TEXT[explained.verdict]
     console.print(Text.assemble("  ", (printable(seen.id), "bold"), f", {times}{ranks}: {verdict}"))
-    _print_labelled(console, "", explained.meaning or seen.example.partition("\n")[0][:_EXAMPLE_CHARACTERS])
+    _print_labelled(console, "", explained.meaning or _first_line(seen.example))
     if explained.remedy and explained.verdict in ("fatal", "survived", "agrees", "cannot_tell"):
         _print_labelled(console, "  Remedy", explained.remedy)
+
+
+def _first_line(example: str) -> str:
+    """A long one loses its middle, since a path comes first and the message last."""
+    line, half = example.partition("\n")[0], _EXAMPLE_CHARACTERS // 2
+    return line if len(line) <= _EXAMPLE_CHARACTERS else f"{line[:half]}…{line[-half:]}"

@@ -23,7 +23,7 @@ _PLACEHOLDERS = {
     "<_>": r" {0,24}",
 }
 _ABSENT = slice(0, 0)
-LOSS = r"(?i)(?<![\w-])(?<!val/)(?:train[_/ ]|total_)?loss[:= ]<_><value>"
+LOSS = r"(?i)(?<![\w-])(?<!val/)(?:train[_/ ]|total_)?loss'?[:= ]<_><value>"
 VALIDATION = (
     r"(?i)(?<![\w/.-])(?:ema[_-])?(?:test(?:ing)?|val(?:id(?:ate|ation|ating)?)?|eval(?:uate|uation|uating)?)"
     r"(?:[_-]ema|_epoch)?(?![\w./-])(?!.{0,40}train).{0,40}$"

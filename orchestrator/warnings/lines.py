@@ -7,6 +7,15 @@ from collections.abc import Iterator
 TO_SHAPE = bytes.maketrans(b"123456789\t", b"000000000 ")
 
 _COLOUR = re.compile(rb"\x1b\[[0-?]{0,32}[@-~]")
+_COLOUR_WITHOUT_ESCAPE = re.compile(rb"\[\d{1,2}(?:;\d{1,3}){0,4}m")
+# How syslog, pagers, notebook files and web forms spell control codes.
+_SPELLINGS = {
+    b"#015": b"\r",
+    b"^M": b"\r",
+    b"#010#010": b"\b",
+    b"^H^H": b"\b",
+    **{f"{escape}[".encode(): b"\x1b[" for escape in ("#033", "^[", "\\u001b", "\ufffd", "␛")},
+}
 _BACKSPACES = re.compile(rb"\x08\x08*")
 _RANK = re.compile(rb"\[(?:[Rr]ank[ =:]{0,2}|default|\d{1,6},(?:mpirank:|(?=\d{1,6}\]<std)))(\d{1,6})[\]/,]")
 _SRUN_LABEL = re.compile(rb" {0,5}(\d{1,5}): ")
@@ -18,13 +27,16 @@ def plain_bytes(text: str | bytes) -> bytes:
     data = text.encode(errors="replace") if isinstance(text, str) else text
     if b"\0" in data:
         data = data.translate(None, b"\0")
+    for spelling, code in _SPELLINGS.items():
+        if spelling[0] in data:  # one byte is found much faster than several
+            data = data.replace(spelling, code)
     if b"\x1b" in data:
         data = _COLOUR.sub(b"", data)
+    if b"[0m" in data:
+        data = _COLOUR_WITHOUT_ESCAPE.sub(b"", data)
     if b"\b" in data:
         data = _BACKSPACES.sub(b"\r", data)
-    if b"\xa0" in data:
-        data = data.replace(b"\xc2\xa0", b" ")
-    return data.replace(b"#015", b"\r") if b"#" in data else data  # syslog's spelling of a carriage return
+    return data.replace(b"\xc2\xa0", b" ") if b"\xa0" in data else data
 
 
 def rank_of(line: bytes) -> int | None:

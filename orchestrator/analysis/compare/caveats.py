@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from orchestrator.analysis.commands import is_log
 from orchestrator.analysis.compare.conditions import HARDWARE
 from orchestrator.analysis.compare.metrics import samples_per_step
 from orchestrator.analysis.compare.pairing import Pairing, Side, varying_keys
@@ -30,7 +31,16 @@ def differences(pairing: Pairing, baseline: Side, candidate: Side) -> dict[str, 
     if batches_differ(baseline, candidate) and pairing.by not in SCALING_KEYS and "batch" not in pairing.by:
         old, new = (round(samples_per_step(side.runs[0]) or 0) for side in (baseline, candidate))
         found["samples_per_step"] = (old, new)
+    lengths = _logged_epoch_steps(baseline), _logged_epoch_steps(candidate)
+    if all(lengths) and lengths[0] != lengths[1]:
+        found["steps_per_epoch"] = lengths
     return found
+
+
+def _logged_epoch_steps(side: Side) -> int | None:
+    """Most logs give no batch size, and this is then the only sign that their steps are not alike."""
+    run = side.runs[0]
+    return run.epochs[0].total_steps if is_log(run) and run.epochs and "batch_size" not in run.facts else None
 
 
 def batches_differ(baseline: Side, candidate: Side) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from statistics import fmean
 
+from orchestrator.analysis.commands import step_unit
 from orchestrator.common.errors import UserError
 from orchestrator.record.energy import samples_per_joule
 from orchestrator.record.run import Epoch, Run
@@ -26,6 +27,8 @@ def run_metrics(run: Run) -> dict[str, float]:
     derived = {"mean_step_seconds": mean_step_seconds(run), "samples_per_joule": samples_per_joule(run)}
     whole = asdict(summarize(run)) | derived | run.metrics
     figures |= {name: value for name, value in whole.items() if value is not None}
+    if step_unit(run) == "sample":  # under names of their own, so that they never meet the time of a batch
+        figures = {name.replace("step_seconds", "sample_seconds"): value for name, value in figures.items()}
     return {name: value for name, value in figures.items() if math.isfinite(value) and value > 0}
 
 

@@ -14,6 +14,7 @@ _BELOW_ITS_KIND, _BELOW_ALL = 8.0, 40.0
 _SHARE = 0.1
 _CPU_MARGIN = 2.0
 _MINIMUM_SECONDS, _MINIMUM_FLOPS, _MINIMUM_BYTES = 0.002, 1e7, 4e6
+_CPU_MINIMUM_SECONDS = 0.05  # on a busy CPU, any call can wait several time slices for its core
 _NEIGHBOURS = 2
 
 
@@ -25,7 +26,7 @@ def find(case: Case) -> Finding | None:
     slow = [
         (row, factor)
         for row, factor in zip(rows, _shortfalls(rows, _CPU_MARGIN if case.on_cpu else 1.0), strict=True)
-        if factor and _can_be_judged(row)
+        if factor and _can_be_judged(row, _CPU_MINIMUM_SECONDS if case.on_cpu else _MINIMUM_SECONDS)
     ]
     lost = sum(_step_seconds(row) * (1 - 1 / factor) for row, factor in slow)
     if lost < _SHARE * total:
@@ -56,11 +57,11 @@ def operation_text(row: Row) -> str:
     return " ".join(str(row[column]) for column in ("operator", "direction", "shape") if row.get(column))
 
 
-def _can_be_judged(row: Row) -> bool:
+def _can_be_judged(row: Row, minimum_seconds: float) -> bool:
     """A small call is mostly overhead, and a kernel that was quick on its first call has since been disturbed."""
     large = (row.get("flops") or 0) >= _MINIMUM_FLOPS or row["bytes"] >= _MINIMUM_BYTES
     seconds = row["steady_seconds"]
-    return large and _MINIMUM_SECONDS <= seconds <= 2 * (row.get("first_seconds") or seconds)
+    return large and minimum_seconds <= seconds <= 2 * (row.get("first_seconds") or seconds)
 
 
 def _step_seconds(row: Row) -> float:

@@ -20,10 +20,15 @@ _EXCESS_SECONDS = 0.035  # more than a few of the scheduler's time slices, which
 _SCATTERED_RATIO, _SCATTERED_STALLS, _SCATTERED_SHARE = 2.0, 6, 0.2
 _CPU_SCATTERED_RATIO, _CPU_SCATTERED_EXCESS_SECONDS = 5.0, 0.1
 _MINIMUM_STEPS = 12
+_FEW_LINES, _LONGER_THAN_WARMUP_SECONDS = 4, 300.0
 
 
 def find(case: Case) -> Finding | None:
-    if case.loader_only or sum(len(steps.seconds) for steps in case.epochs) < _MINIMUM_STEPS:
+    return None if case.loader_only else _seen_stalls(case) or _unprinted_stalls(case)
+
+
+def _seen_stalls(case: Case) -> Finding | None:
+    if sum(len(steps.seconds) for steps in case.epochs) < _MINIMUM_STEPS:
         return None
     seconds = np.concatenate([steps.own_seconds for steps in case.epochs])
     usual = np.concatenate([np.full(len(steps.seconds), np.median(steps.own_seconds)) for steps in case.epochs])
@@ -32,24 +37,38 @@ def find(case: Case) -> Finding | None:
     if not rhythm:
         stalls = _scattered(case, seconds, usual)
     share = float((seconds - usual)[stalls].sum()) / total
-    if share >= (_SHARE if rhythm else _SCATTERED_SHARE):
-        evidence = (
-            f"{len(stalls):,} of {len(seconds):,} steps stall{rhythm}: they take "
-            f"{duration(float(np.median(seconds[stalls])))} against {duration(float(np.median(usual)))}, "
-            f"which is {share:.0%} of the time."
-        )
-    elif share := _unprinted_share(case.epochs):
-        evidence = f"The running means show {share:.0%} of the time going to stalls between the printed steps."
-    else:
+    if share < (_SHARE if rhythm else _SCATTERED_SHARE):
         return None
+    evidence = (
+        f"{len(stalls):,} of {len(seconds):,} steps stall{rhythm}: they take "
+        f"{duration(float(np.median(seconds[stalls])))} against {duration(float(np.median(usual)))}, "
+        f"which is {share:.0%} of the time."
+    )
+    scheduled = "Work on a schedule: logging, checkpoints, evaluation or garbage collection."
+    scattered = "Recompilation for new shapes, garbage collection, swapping, or other processes."
+    return _finding(case, evidence, scheduled if rhythm else scattered, share)
+
+
+def _unprinted_stalls(case: Case) -> Finding | None:
+    shares = [share for steps in case.epochs if (share := _unprinted_share(steps)) is not None]
+    if (share := min(shares, default=0.0)) < 1.5 * _SCATTERED_SHARE:
+        return None
+    return _finding(
+        case,
+        f"The running means show {share:.0%} of the time going to stalls between the printed steps.",
+        "With several ranks, most likely a wait for another rank's data, which this rank's data time does not show. "
+        "Otherwise swapping, or other processes.",
+        share,
+    )
+
+
+def _finding(case: Case, evidence: str, inferred: str, share: float) -> Finding:
     return Finding(
         "step_jitter",
         evidence,
         "vmstat 1 60" if case.is_log else reproduce(case.run, "repeats=3"),
         title="Steps stall",
-        inferred="Work on a schedule: logging, checkpoints, evaluation or garbage collection."
-        if rhythm
-        else "Recompilation for new shapes, garbage collection, swapping, or other processes.",
+        inferred=inferred,
         unknown="What runs during a stall."
         if all(steps.wait_seconds is not None for steps in case.epochs)
         else "Data wait is not recorded, so the loader may be the cause.",
@@ -104,12 +123,13 @@ def _scattered(case: Case, seconds: Floats, usual: Floats) -> Indices:
     return stalls if throughout and len(stalls) >= _SCATTERED_STALLS else stalls[:0]
 
 
-def _unprinted_share(epochs: list[Steps]) -> float:
+def _unprinted_share(steps: Steps) -> float | None:
     """Time in a log's running means that neither its printed steps nor the loader account for."""
-    shares = [
-        (steps.mean_seconds - wait - float(np.quantile(steps.own_seconds, 0.9))) / steps.mean_seconds
-        for steps in epochs
-        if steps.epoch.mean_step_seconds and len(steps.seconds) >= _MINIMUM_STEPS
-        if (wait := mean_wait_seconds(steps)) is not None
-    ]
-    return min(shares) if shares and min(shares) >= 1.5 * _SCATTERED_SHARE else 0.0
+    wait = mean_wait_seconds(steps)
+    if wait is None or not steps.epoch.mean_step_seconds or len(steps.seconds) < _FEW_LINES:
+        return None
+    hidden = steps.mean_seconds - wait - float(np.quantile(steps.own_seconds, 0.9))
+    # The mean of a short paste may still hold the run's first steps.
+    if len(steps.seconds) < _MINIMUM_STEPS and hidden * (steps.epoch.last_step or 0) < _LONGER_THAN_WARMUP_SECONDS:
+        return None
+    return hidden / steps.mean_seconds

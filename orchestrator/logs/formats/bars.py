@@ -17,7 +17,7 @@ from orchestrator.logs.timeline import MAX_STEPS, Timeline, set_median_rate
 from orchestrator.record.run import Epoch, Run
 
 _RATE = r"<_>(?:<num>|\?) ?(s/)?([A-Za-z]{1,12})(?:/s)?"
-_TQDM = rf"(?<![\d./])<int>(?:/<int>|[A-Za-z]{{1,12}}) \[<clock>(?:<(?:<clock>|\?))?,{_RATE}(?=[,\]])"
+_TQDM = rf"(?<![\d./])<int>(?:/<int>|[A-Za-z]{{1,12}}) \[<clock>(?:(?:<|&lt;)(?:<clock>|\?))?,{_RATE}(?=[,\]])"
 _RICH = rf"<int>/(?:<int>|--) <_><clock> • (?:<clock>|-:--:--){_RATE}"
 _POSTFIX = (LOSS, r"(v_num)")
 _OTHER_WORK = re.compile(

@@ -12,14 +12,16 @@ from orchestrator.logs.format import Context, Line, LogFormat, clock_seconds
 from orchestrator.logs.timeline import set_median_rate
 from orchestrator.record.run import Epoch, Run
 
-_BAR = r"(?:\[[=>.]{1,60}\]|[\x80-\xff?=]{3,200})"
+_BAR = r"(?:\[(?:[=>.]|&gt;){1,60}\]|[\x80-\xff?=]{3,200})"
 _DRAW = rf"<int>/(?:<int>|Unknown)(?: <_>{_BAR})? <_>(?:- )?(ETA: )?<clock>(?:s\b|(?<=:\d\d)(?= ))"
 _PLAIN = r"(?:^|(?<=[ :>]))(?:- )?<int>s(?= - (?:\d|loss: |acc\w{0,8}: ))"
+_HEADER = r"Epoch <int>/<int>(?:[ `*\",|]|\\n|</?\w{1,4} ?/?>){0,200}$"  # a paste may close it with markup
 _METRICS = r"( - [\w/.-]{1,80}: .*)"
 _PER_STEP = r"<num>(s|ms|us|µs)/(step|sample)"
 _METRIC = re.compile(rb" - ([\w/.-]{1,80}): +(-?\d{1,40}(?:\.\d{1,4})?(?:e[-+]\d\d)?|nan|inf)")
 _UNITS_PER_SECOND = {b"s": 1, b"ms": 1000}
 _MAX_METRICS = 16
+_SHORTEST_BATCH_SECONDS = 150e-6  # Keras's own loop takes longer, so a quicker "step" is a sample
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Keras(LogFormat):
         return [
             Line(b"0/", self._draw, _DRAW, after=(_METRICS, _PER_STEP), needs=1, glued=True),
             Line(b"0s - ", self._plain, _PLAIN, after=(_METRICS, _PER_STEP), needs=1),
-            Line(b"Epoch 0", self._header, r"Epoch <int>/<int> *$"),
+            Line(b"Epoch 0", self._header, _HEADER),
             Line(b"Train on 0", self._size, r"Train on <int> samples"),
         ]
 
@@ -102,6 +104,7 @@ class Keras(LogFormat):
         if epoch.total_steps not in (None, total):
             return None
         self._drawn = True
+        self._counts_samples = self._counts_samples or (total is not None and total == self._samples)
         epoch.last_step, epoch.total_steps, epoch.remaining_seconds = step, total, seconds if total else None
         epoch.step_seconds, epoch.step_numbers = ([per_step], [step]) if per_step else ([], [])
         epoch.mean_step_seconds = per_step or (seconds / (total - step) if total and total > step and seconds else None)
@@ -126,7 +129,8 @@ class Keras(LogFormat):
         agrees = printed and measured and seconds >= 10 and abs(measured - printed) <= printed / float(rate[0]) / 2
         epoch.mean_step_seconds = measured if agrees else per_step
         epoch.metrics = {name.decode(): float(value) for name, value in _METRIC.findall(metrics)[:_MAX_METRICS]}
-        if epoch.mean_step_seconds and (rate[2] == b"sample" or (steps and steps == self._samples)):
+        too_quick = printed and printed < _SHORTEST_BATCH_SECONDS
+        if epoch.mean_step_seconds and (rate[2] == b"sample" or too_quick or (steps and steps == self._samples)):
             self._counts_samples = True
             epoch.metrics["samples_per_second"] = 1 / epoch.mean_step_seconds
         return epoch.epoch

@@ -14,6 +14,7 @@ from orchestrator.logs.timeline import mark_passed_epochs
 from orchestrator.record.run import Epoch, Run
 
 _WINDOW_STEPS = 20
+_ROUNDING_SECONDS = 0.00005
 _MIN_ETA_SECONDS = 30  # a shorter one is rounded too coarsely to give the mean step
 _EPOCH = r"(?i)epoch[ :=\[]{1,6}<int>"
 _FIELDS = (r"(?<![\w-])(?:iter_)?time: <num>", r"(?<![\w-])data(?:_time)?: <num>", r"max[ _]mem: <int>", LOSS)
@@ -33,6 +34,7 @@ class MetricLogger(LogFormat):
             Line(b"eta: ", self._step, position, (_EPOCH,), _FIELDS, needs=2, unless=VALIDATION),
             Line(b"eta: ", self._iteration, r"eta: <clock><_>iter: <int>", after=_FIELDS, needs=2),
             Line(b"Total time: ", self._total, r"Total time: <clock>", (_EPOCH,), unless=VALIDATION),
+            Line(b", stopping training", self._stopped, r"Loss is <value>, stopping training"),
         ]
 
     def _step(self, step_text: bytes, total: bytes, eta: bytes, epoch_text: bytes, *fields: bytes) -> int:
@@ -72,6 +74,10 @@ class MetricLogger(LogFormat):
         epoch.epoch_seconds, epoch.complete = clock_seconds(clock), True
         return epoch.epoch
 
+    def _stopped(self, loss: bytes) -> None:
+        if epoch := next(reversed(self.timeline.epochs.values()), None):
+            epoch.metrics["loss"] = float(loss)
+
     def result(self) -> Run | None:
         if not (run := super().result()):
             return None
@@ -83,9 +89,20 @@ class MetricLogger(LogFormat):
                 epoch.mean_step_seconds = self._mean_from_eta(epoch) or window_mean
                 wait_seconds = fmean(epoch.step_wait_seconds[index] for index in settled)
                 epoch.mean_wait_seconds = min(wait_seconds, epoch.mean_step_seconds)
+            elif epoch.step_numbers:
+                _leave_out_first_batch(epoch)
         return run
 
     def _mean_from_eta(self, epoch: Epoch) -> float | None:
         """It covers the steps between the printed windows too."""
         readings = [Reading(step, eta / left, None, 1 / left) for step, eta, left in self._etas.get(epoch.epoch, [])]
         return means_between(readings[0], readings[-1], 0)[0] if readings and readings[0].step == 0 else None
+
+
+def _leave_out_first_batch(epoch: Epoch) -> None:
+    """Until the window is full, every line's means hold the start of the loader."""
+    lines = sorted(zip(epoch.step_numbers, epoch.step_seconds, epoch.step_wait_seconds, strict=True))
+    first, last = (Reading(step, time, wait, _ROUNDING_SECONDS) for step, time, wait in (lines[0], lines[-1]))
+    epoch.mean_step_seconds, epoch.mean_wait_seconds = means_between(first, last, 0)
+    if epoch.mean_step_seconds is None and last.step:
+        epoch.step_wait_seconds = []

@@ -4,6 +4,7 @@
 total images/sec: 206.71
 """
 
+import math
 from functools import partial
 
 from orchestrator.logs.format import Context, Line, LogFormat
@@ -82,6 +83,11 @@ class TfCnnBenchmarks(LogFormat):
             run.metrics["samples_per_second"] = epoch.metrics["samples_per_second"] = rate
         if self._total is not None:
             run.status = "succeeded"
+        if "synthetic" in run.facts.get("dataset", "") and not math.isfinite(epoch.metrics.get("loss", 0)):
+            run.notes.append(
+                f"The loss is {epoch.metrics.pop('loss')}, which is common on synthetic data. A GPU draws less power "
+                "on such values, so real training may be a little slower."
+            )
         if epoch.step_rates:
             run.notes.append("The log does not give the batch size, so the time of a step is unknown.")
         if self._highest_total > _SAME_RUN_SPREAD * self._lowest_total:

@@ -6,7 +6,7 @@ from orchestrator.analysis.compare.comparison import compare
 from orchestrator.analysis.compare.gate import gate_misses
 from orchestrator.analysis.diagnosis import sweep_findings
 from orchestrator.common.errors import UserError
-from orchestrator.record.run import Run, Warmup
+from orchestrator.record.run import Epoch, Run, Warmup
 from tests.orchestrator.analysis.builders import epoch, point, warning
 
 FAST, SLOW = (0.099, 0.1, 0.101), (0.198, 0.2, 0.202)
@@ -150,3 +150,18 @@ def test_mistakes_name_the_way_out(options, words):
 def test_no_precision_gain_needs_the_gain_ruled_out(half, found):
     findings = sweep_findings(point(SLOW, {"precision": "fp32"}) + point(half, {"precision": "bf16"}))
     assert [finding.cause for finding in findings] == ["no_precision_gain"] * found
+
+
+def keras_log(target, steps, **facts):
+    epochs = [Epoch(1, epoch_seconds=10.0, step_seconds=[10 / steps], total_steps=steps)]
+    return Run(target, format="keras", params={"target": target}, epochs=epochs, facts=facts)
+
+
+def test_the_time_of_a_sample_never_meets_that_of_a_batch():
+    runs = [keras_log("cuda", 3200, step_unit="sample"), keras_log("rocm", 100)]
+    assert only_row(runs).ratio.speedup == 1
+    assert compare(runs, "target", metric="step_seconds").rows == []
+
+
+def test_logs_with_unlike_epochs_say_so():
+    assert only_row([keras_log("cuda", 200), keras_log("rocm", 100)]).differences == {"steps_per_epoch": (200, 100)}

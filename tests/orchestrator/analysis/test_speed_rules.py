@@ -251,3 +251,15 @@ def test_slow_links_point_to_their_node():
     (finding,) = diagnose(trial(vendor="cuda", workload="collectives", tables={"links": links(3)}))
     assert finding.cause == "slow_link"
     assert "node 3" in finding.inferred
+
+
+@pytest.mark.parametrize(("last_step", "expected"), [(3000, ["step_jitter"]), (150, [])])
+def test_a_short_paste_shows_unprinted_stalls_only_beyond_what_a_warmup_explains(last_step, expected):
+    means = {"step_wait_seconds": [0.0] * 6, "mean_step_seconds": 1.0, "mean_wait_seconds": 0.0}
+    assert causes(log(printed(4, [0.2] * 6, last_step=last_step, **means))) == expected
+
+
+@pytest.mark.parametrize(("vendor", "expected"), [("cpu", []), ("cuda", ["slow_kernel"])])
+def test_a_wait_for_a_core_is_no_slow_kernel(vendor, expected):
+    rows = [operation("conv3d", shape, 0.0003) for shape in "abc"] + [operation("conv3d", "d", 0.016)]
+    assert causes(trial(vendor=vendor, workload="ops", tables={"ops": rows})) == expected

@@ -84,3 +84,12 @@ def test_a_log_needs_no_heavy_library():
     )
     ended = subprocess.run([sys.executable, "-c", program], input="Killed\n", capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def test_a_log_that_was_interrupted_says_so():
+    text = "1/9 [00:02<00:16, 2.00s/it]\nTraceback (most recent call last):\nKeyboardInterrupt\n"
+    assert "stopped with Ctrl-C" in " ".join(diagnose("-", text=text).split())
+
+
+def test_a_long_unknown_warning_keeps_its_end():
+    assert "grommet" in diagnose("-", text=f"/{'folder/' * 30}a.py:3: UserWarning: mind the grommet\n")

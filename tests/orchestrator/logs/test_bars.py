@@ -93,3 +93,8 @@ def test_lightnings_rich_bar(read):
 
 def test_a_programs_own_lines_are_preferred(read):
     assert read(bar("Epoch 0: ", 30, 1) + "Epoch: [0][5/30] Time 0.5 (0.5)").format == "imagenet"
+
+
+def test_a_bar_from_a_web_page_with_its_loss_in_a_dict(read):
+    (epoch,) = read("5%|█ | 5/100 [00:15&lt;04:45,  3.00s/it]{'loss': 1.5}").epochs
+    assert (epoch.step_seconds, epoch.remaining_seconds, epoch.metrics) == ([3], 285, {"loss": 1.5})

@@ -131,3 +131,10 @@ def test_our_workloads_under_torchrun(read):
         (12.5, 3.1e-5, 0.5),
         (3, None, None),
     ]
+
+
+@pytest.mark.parametrize(("dataset", "kept"), [("imagenet (synthetic)", False), ("imagenet", True)])
+def test_a_nan_on_synthetic_data_is_only_noted(read, dataset, kept):
+    run = read(f"Dataset: {dataset}\n{TF_STEPS.replace('7.5', 'nan')}")
+    assert ("loss" in run.epochs[0].metrics) == kept
+    assert any("synthetic" in note for note in run.notes) != kept

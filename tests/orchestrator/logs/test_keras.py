@@ -125,3 +125,28 @@ print(history["loss"][-1])
     ]
     assert all(epoch.step_seconds[0] >= 0.029 for epoch in run.epochs)
     assert run.epochs[-1].metrics["loss"] == approx(float(output.split()[-1]), abs=1e-4)
+
+
+@pytest.mark.parametrize("escape", ["", "#033", "^[", "\\u001b", "\ufffd", "␛"])
+def test_colours_that_a_paste_has_spelt_out(read, escape):
+    line = f"\x1b[1m80/80\x1b[0m {LINE} \x1b[1m4s\x1b[0m 50ms/step - loss: 0.5".replace("\x1b", escape)
+    assert summarize(read(f"Epoch 1/2\n{line}\n")).step_seconds == 0.05
+
+
+@pytest.mark.parametrize("markup", ["> `{}`", "{}<br>", '"{}\\n",', "{}^M"])
+def test_lines_in_markup(read, markup):
+    lines = ["Epoch 7/9", f"80/80 {BAR} - 4s 50ms/step - loss: 0.5", "Epoch 8/9", "9/80 [=&gt;..] - ETA: 3s - loss: 1"]
+    run = read("\n".join(map(markup.format, lines)))
+    assert [(epoch.epoch, epoch.last_step) for epoch in run.epochs] == [(7, 80), (8, 9)]
+
+
+@pytest.mark.parametrize(
+    ("text", "unit"),
+    [
+        ("Train on 900 samples\nEpoch 1/2\n300/900 [=>..] - ETA: 6s - loss: 0.5", "sample"),
+        (f"Epoch 1/2\n50000/50000 {BAR} - 4s 80us/step - loss: 0.5", "sample"),
+        (f"Epoch 1/2\n5000/5000 {BAR} - 4s 800us/step - loss: 0.5", None),
+    ],
+)
+def test_samples_are_told_from_batches(read, text, unit):
+    assert read(text).facts.get("step_unit") == unit

@@ -1,6 +1,7 @@
 import pytest
 from pytest import approx
 
+from orchestrator.analysis.diagnosis import diagnose
 from orchestrator.record.summary import summarize
 
 
@@ -134,3 +135,26 @@ def test_relatives_of_metric_logger(read, line, log_format):
     (epoch,) = run.epochs
     assert (run.format, epoch.step_numbers, epoch.peak_memory_bytes) == (log_format, [40], 9 << 20)
     assert (epoch.step_seconds, epoch.step_wait_seconds) == ([0.25], [0.01])
+
+
+def first_windows(steps, wait):
+    """A MetricLogger's first lines. The loader takes 18 s to start, and later steps wait for `wait`."""
+    waits = {step: wait + 18 / (step + 1) for step in steps}
+    line = "Epoch: [0]  [{}/900]  eta: 0:00:09  loss: 2.0 (2.0)  time: {:.4f}  data: {:.4f}\n"
+    return "".join(line.format(step, 0.3 + waits[step], waits[step]) for step in steps)
+
+
+@pytest.mark.parametrize("steps", [range(15), [5, 10, 15], [10] * 8])
+def test_the_loaders_start_is_taken_out_of_the_first_windows(read, steps):
+    assert diagnose(read(first_windows(steps, 0.001))) == []
+
+
+def test_a_slow_loader_shows_in_the_first_windows(read):
+    run = read(first_windows([0, 10], 0.7))
+    assert run.epochs[0].mean_wait_seconds == approx(0.7, abs=0.001)
+    assert [finding.cause for finding in diagnose(run)] == ["data_bound"]
+
+
+def test_training_that_stops_itself_has_diverged(read):
+    run = read(first_windows([0], 0) + "Loss is nan, stopping training\n")
+    assert [finding.cause for finding in diagnose(run)] == ["diverged"]
