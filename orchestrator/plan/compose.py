@@ -93,8 +93,14 @@ class Composer:
     def _override(self, group: str, option: Any) -> Override:
         if isinstance(option, list | dict):
             raise UserError(f"{group} takes one option, not {option}. To sweep it, write {group}=a,b.")
+        if "://" in str(option):
+            raise UserError(f"{group} takes an option's name, not an address. Use tracking.uri or cluster.address.")
+        if re.match(r"\.{0,2}/|~|(.*/)?" + re.escape(group) + "/", str(option)):
+            raise UserError(
+                f"{group} takes a name, not a path. For DIR/{group}/NAME.yaml, write --config-dir DIR {group}=NAME."
+            )
         kind = OverrideType.CHANGE if group in GROUPS else OverrideType.ADD
-        return Override(kind, group, ValueType.ELEMENT, str(option))
+        return Override(kind, group, ValueType.ELEMENT, re.sub(r"\.ya?ml$", "", str(option)))
 
     def _missing_message(self, config_path: str) -> str:
         group, _, option = config_path.rpartition("/")
@@ -108,6 +114,8 @@ def _config_dir(folder: Path) -> Path:
     folder = folder.expanduser()
     if not folder.is_dir():
         raise UserError(f"--config-dir {folder} is not a folder. Name the one that holds experiment/ or workload/.")
+    if folder.name in GROUPS and not any(entry.is_dir() for entry in folder.iterdir()):
+        raise UserError(f"--config-dir {folder} is one group's folder. Name the one above it: {folder.parent}")
     return folder
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.common.errors import UserError
 from orchestrator.plan.keys import leaves, workload_class
-from orchestrator.plan.schema import TrialConfig
+from orchestrator.plan.schema import TrialConfig, require_experiment_name
 from orchestrator.plan.trees import lookup
 from orchestrator.plan.trial import Plan
 from workloads.config.parse import parse, suggestion
@@ -21,6 +21,7 @@ def typed_config(config: dict[str, Any]) -> TrialConfig:
     typed = parse(TrialConfig, {**config, "workload": settings})
     shard_counts(typed.shards)
     _check_environment(typed)
+    require_experiment_name(typed.tracking.experiment, "tracking.experiment")
     return typed
 
 

@@ -58,17 +58,36 @@ def unknown_key_message(key: str, workload: type[WorkloadSettings], groups: tupl
     known = [*key_types(workload), *groups]
     last = key.rpartition(".")[2]
     elsewhere = [name for name in known if name.rpartition(".")[2] == last]
-    close = nearest(key, elsewhere or known) or next(iter(elsewhere), None)
+    close = _entry_meant(key, workload) or nearest(key, elsewhere or known) or next(iter(elsewhere), None)
     if close:
-        return f"unknown key {key}. Did you mean {close}?"
-    section = key.rpartition(".")[0]
-    siblings = {name.removeprefix(f"{section}.").partition(".")[0] for name in known if name.startswith(section)}
-    return f"unknown key {key}. {suggestion(last, siblings or groups, f'{section}.' if siblings and section else '')}"
+        return f"unknown key {key}. Did you mean {close}?{owners_note(key)}"
+    prefix = key.removesuffix(last)
+    siblings = {name.removeprefix(prefix).partition(".")[0] for name in known if name.startswith(prefix)}
+    choice = suggestion(last, siblings or groups, prefix if siblings else "")
+    return f"unknown key {key}. {choice}{owners_note(key)}"
+
+
+def owners_note(key: str) -> str:
+    """For a key that this workload lacks: a sentence on those that have it, if any do."""
+    owners = [name for name, workload in _installed_workloads().items() if key_type(key, workload) is not None]
+    return f" {key} belongs to workload={' or workload='.join(owners)}." if owners else ""
+
+
+def _entry_meant(key: str, workload: type[WorkloadSettings]) -> str | None:
+    """For an environment variable's bare name, or an entry under a misspelt mapping such as `env.var`."""
+    section, _, last = key.rpartition(".")
+    if section in ("", "env") and last.isupper() and "_" in last:
+        return f"env.vars.{last}"
+    types = key_types(workload)
+    if any(name.startswith(f"{section}.") for name in types):
+        return None
+    close = nearest(section, {*types, *(name.rpartition(".")[0] for name in types)}) if section else None
+    return f"{close}.{last}" if close and get_origin(types.get(close)) is dict else None
 
 
 def holds_text(key: str) -> bool:
     """Whether a value of this key that looks like a number or a truth value must keep its spelling."""
-    workloads = _installed_workloads() if key.startswith("workload.") else [WorkloadSettings]
+    workloads = _installed_workloads().values() if key.startswith("workload.") else [WorkloadSettings]
     hints = [hint for workload in workloads if (hint := key_type(key, workload)) is not None]
     return bool(hints) and all(map(_is_text, hints))
 
@@ -79,9 +98,9 @@ def _is_text(hint: Any) -> bool:
     return hint is str or (len(members(hint)) > 1 and all(m is type(None) or _is_text(m) for m in members(hint)))
 
 
-def _installed_workloads() -> list[type[WorkloadSettings]]:
-    found = []
+def _installed_workloads() -> dict[str, type[WorkloadSettings]]:
+    found = {}
     for name in WORKLOADS:
         with suppress(UserError):
-            found.append(workload_class(name))
+            found[name] = workload_class(name)
     return found

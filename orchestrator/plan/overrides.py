@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -11,6 +13,7 @@ from hydra.core.override_parser.types import Glob, Override, RangeSweep
 from hydra.errors import HydraException
 
 from orchestrator.common.errors import UserError
+from orchestrator.common.secrets import redact_text
 from orchestrator.plan.keys import holds_text
 from workloads.config.yamlfile import MAX_DEPTH
 
@@ -18,6 +21,8 @@ MAX_TRIALS = 100_000
 MAX_OVERRIDE_CHARACTERS = 32_768
 _ASSIGNMENT = re.compile(r"\+{0,2}([\w./-]+)=(.*)", re.DOTALL | re.ASCII)
 _GRAMMAR_START = re.compile(r"\s*([\[{'\"]|(range|choice|glob|interval|sort|shuffle|tag|int|float|str|bool)\s*\()")
+_FORM = "An override is KEY=VALUE, with no spaces around = or after commas."
+_PARSER_JARGON = re.compile(r"mismatched input|extraneous input|no viable alternative|token recognition|missing \S+ at")
 
 GroupOptions = Callable[[str], list[str]]
 
@@ -41,11 +46,13 @@ def parse_override(line: str, options: GroupOptions) -> Assignment:
     """A leading + is accepted and never needed: the schema, not the composed files, says which keys exist."""
     if len(line) > MAX_OVERRIDE_CHARACTERS or line.partition("=")[0].count(".") > MAX_DEPTH:
         limit = f"{MAX_OVERRIDE_CHARACTERS:,} characters or {MAX_DEPTH} levels"
-        raise UserError(f"the override {line[:40]}... is past the limit of {limit}. Shorten it.")
+        raise UserError(f"the override {redact_text(line)[:40]}... is past the limit of {limit}. Shorten it.")
+    if (match := _ASSIGNMENT.fullmatch(line)) and _is_path_with_comma(match[2]) and holds_text(match[1]):
+        return Assignment(match[1], [match[2]])
     try:
         override = OverridesParser.create().parse_override(line)
     except (HydraException, RecursionError, ValueError) as error:
-        return _as_text(line, error)
+        return _as_text(line, error, options)
     key = override.key_or_group
     if override.package is not None:
         raise UserError(f"{line}: a group cannot be moved to another package. Leave out @{override.package}.")
@@ -60,21 +67,48 @@ def parse_override(line: str, options: GroupOptions) -> Assignment:
     return Assignment(key, values, swept)
 
 
-def _as_text(line: str, error: Exception) -> Assignment:
+def _is_path_with_comma(text: str) -> bool:
+    """Also the file in `train.py:run`."""
+    with suppress(OSError, RuntimeError):  # no possible name of a file, or no such user
+        return any("," in path and Path(path).expanduser().exists() for path in (text, text.rpartition(":")[0]))
+    return False
+
+
+def _as_text(line: str, error: Exception, options: GroupOptions) -> Assignment:
     """Hydra wants quotes around accents, ~, = and brackets. The shell has usually eaten them, so do without."""
     match = _ASSIGNMENT.fullmatch(line)
     if match is None:
-        raise UserError(f"cannot read {line!r}. An override is KEY=VALUE, with no spaces around = or after commas.")
+        raise UserError(f"cannot read {line!r}. {_FORM}{_likely_meaning(line, options)}")
     key, text = match.groups()
     values = [value.strip() for value in text.split(",")]
     ambiguous = len(values) > 1 and (not all(values) or re.search(r"[\[\](){}='\"]", text))
     if ambiguous or _GRAMMAR_START.match(text):
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error).partition("\n")[0]
         raise UserError(
-            f"cannot read {line[:200]}: {cause[:200].rstrip('.') or 'a character is out of place'}. "
+            f"cannot read {redact_text(line)[:200]}: {_cause(text, error)}. "
             f"Sweep with {key}=a,b or {key}='range(1,5)'; give text as \"{key}='any, text'\"."
         )
     return Assignment(key, values, swept=len(values) > 1)
+
+
+def _likely_meaning(word: str, options: GroupOptions) -> str:
+    for group in ("experiment", "workload", "target", "cluster", "env"):
+        if word in options(group):
+            return f" Did you mean {group}={word}?"
+    if word.endswith((".yaml", ".yml")):
+        return (
+            " A ScaFFold file goes in workload.config=FILE; "
+            "an experiment in DIR/experiment/NAME.yaml, with --config-dir DIR experiment=NAME."
+        )
+    return ""
+
+
+def _cause(text: str, error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if text.endswith(","):
+        return "it ends in a comma. Leave out any space after one"
+    said = redact_text(str(error).partition("\n")[0])[:200].rstrip(".")
+    return said if said and not _PARSER_JARGON.search(said) else "a bracket, quote or comma is out of place"
 
 
 def _sweep_values(override: Override, options: GroupOptions) -> list[Any]:

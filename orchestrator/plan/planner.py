@@ -11,6 +11,7 @@ from orchestrator.plan.compose import GROUPS, Composer
 from orchestrator.plan.keys import key_type, unknown_key_message, workload_class
 from orchestrator.plan.overrides import Assignment, parse_override, require_within_limit
 from orchestrator.plan.resolve import Draft, Resolver, alias_homes, normalised, same_value
+from orchestrator.plan.secret_values import secrets_withheld
 from orchestrator.plan.sweep import (
     SWEEP_SECTIONS,
     Axis,
@@ -56,8 +57,9 @@ def make_plan(
 
     The repeats of a point share one `config`: copy it before changing it.
     """
-    expansion = _Expansion(overrides, config_dirs, recorded, recorded_choices or {})
-    points = expansion.points()
+    with secrets_withheld(overrides):
+        expansion = _Expansion(overrides, config_dirs, recorded, recorded_choices or {})
+        points = expansion.points()
     if not points:
         raise UserError("sweep.exclude leaves no point. Remove a rule, or sweep other values.")
     _require_one_cluster_and_store(points)

@@ -16,7 +16,7 @@ from orchestrator.common.text import value_text
 from orchestrator.plan.compose import GROUPS, Composition
 from orchestrator.plan.config import path_keys, plain_config, shard_counts, typed_config
 from orchestrator.plan.interpolate import Interpolator, literal
-from orchestrator.plan.keys import key_type, key_types, unknown_key_message, workload_class
+from orchestrator.plan.keys import key_type, key_types, owners_note, unknown_key_message, workload_class
 from orchestrator.plan.schema import TrialConfig
 from orchestrator.plan.trees import MISSING, Tree, has, lookup, merged, nested, without
 from workloads.config.errors import SettingError
@@ -60,7 +60,7 @@ class Resolver:
         if "${" in repr(raw):
             resolved = self._interpolator.resolve(merged(base, given))["workload"]
             settings = {key: resolved[key] for key in raw}
-        staying, homes = workload.translated(settings)
+        staying, homes = _translated(workload, settings)
         identity = repr((name, settings))
         if identity not in self._imports:
             self._imports[identity] = workload.imported(settings)
@@ -110,6 +110,15 @@ class Resolver:
             defaults = plain_config(TrialConfig(workload=workload_class(name)(name=name)))
             self._bases[name, chosen] = merged(literal(defaults), recorded)
         return self._bases[name, chosen]
+
+
+def _translated(workload: type[WorkloadSettings], settings: Tree) -> tuple[Tree, Tree]:
+    """A workload that refuses a key itself cannot know that another has it."""
+    try:
+        return workload.translated(settings)
+    except SettingError as error:
+        refused = (key for key in settings if str(error).startswith(f"unknown key workload.{key}. "))
+        raise SettingError(str(error) + "".join(owners_note(f"workload.{key}") for key in refused)) from None
 
 
 def alias_homes(workload: type[WorkloadSettings], tree: Tree) -> set[str]:

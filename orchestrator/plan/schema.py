@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from orchestrator.common.errors import UserError
 from workloads.config.settings import Precision, WorkloadSettings, setting
+
+_EXPERIMENT_CHARACTERS = 500
 
 
 @dataclass
@@ -69,7 +72,7 @@ class EnvSettings:
 class Limits:
     trial_seconds: float | None = setting(None, "End a trial that runs longer.", minimum=0)
     stall_seconds: float = setting(900.0, "Call it a hang after this long without progress.", minimum=0)
-    warmup_seconds: float = setting(7200.0, "The same in set-up and warm-up, where kernels are searched.", minimum=0)
+    warmup_seconds: float = setting(7200.0, "The same in warm-up, where kernels are searched.", minimum=0)
     retries: int = setting(1, "Further attempts after a node is lost. Other failures are results.", minimum=0)
     log_bytes: int = setting(64 * 2**20, "Output kept of each rank: its start and its end.", minimum=4096)
 
@@ -99,3 +102,9 @@ class TrialConfig:
     tracking: TrackingSettings = setting(TrackingSettings, "MLflow.")
     env: EnvSettings = setting(EnvSettings, "Environment variables of the ranks.")
     limits: Limits = setting(Limits, "When to give up.")
+
+
+def require_experiment_name(name: str, key: str) -> None:
+    """MLflow would refuse it only once the sweep is stored under that name."""
+    if not name.strip() or len(name) > _EXPERIMENT_CHARACTERS:
+        raise UserError(f"{key} must be a name of 1 to {_EXPERIMENT_CHARACTERS} characters, which is MLflow's limit.")

@@ -218,7 +218,17 @@ def test_an_alias_and_its_home_are_one_setting(plan):
         ("nodes=1,2 cluster.partition=p${nodes}", "cluster.partition cannot be swept"),
         ("repeats=1,2", "repeats cannot be swept"),
         ("nodes", "An override is KEY=VALUE"),
-        ("nodes=1,", "cannot read nodes=1,"),
+        ("nodes=1,", "cannot read nodes=1,: it ends in a comma"),
+        ("shards=(1,1,2)", "a bracket, quote or comma is out of place"),
+        ("demo", "Did you mean experiment=demo?"),
+        ("scale8.yml", "workload.config=FILE"),
+        ("experiment=./mine.yaml", "takes a name, not a path"),
+        ("tracking=http://127.0.0.1:1", "Use tracking.uri"),
+        ("tracking.experiment=", "1 to 500 characters"),
+        ("NCCL_ALGO=Ring", "Did you mean env.vars.NCCL_ALGO?"),
+        ("env.var.NCCL_ALGO=Ring", "Did you mean env.vars.NCCL_ALGO?"),
+        ("workload=scaffold workload.entry=a.py", "belongs to workload=python"),
+        ("workload.problem_scale=5", "belongs to workload=scaffold"),
         ("nodes=range(3,1)", "gives no values"),
         ("nodes=range(1,3,0)", "not 0"),
         ("seed=interval(0,1)", "Use range"),
@@ -313,3 +323,31 @@ def test_planning_loads_no_heavy_library():
         "fit_plan(make_plan(['gpus=1'], []), lambda _: None); print({'ray', 'torch', 'mlflow'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "env.vars.HF_TOKEN=[hunter2",
+        "env.vars.HF_TOKEN=[hunter2_and_enough_more_that_it_is_shortened]",
+        "env.vars.HF_TOKEN='one hunter2",
+        "env.vars.HF_TOKEN=${hunter2}",
+        "env.vars.HF_TOKEN:hunter2",
+        "env.vars={HF_TOKEN:hunter2",
+        "env.var.HF_TOKEN=hunter2",
+    ],
+)
+def test_a_mistyped_secret_is_named_but_not_shown(plan, override):
+    with pytest.raises(USER_ERRORS) as caught:
+        plan(override)
+    assert "HF_TOKEN" in str(caught.value) and "hunter" not in str(caught.value)
+
+
+def test_a_comma_in_the_name_of_a_file_does_not_sweep(plan, write):
+    first, second, both = write("a.py", ""), write("b.py", ""), write("a,b é.py", "")
+    assert [trial.config["workload"]["entry"] for trial in plan(f"workload.entry={both}:run").trials] == [f"{both}:run"]
+    assert len(plan(f"workload.entry={first}:run,{second}:run").trials) == 2
+
+
+def test_an_option_may_keep_its_suffix(plan):
+    assert plan("target=cpu.yaml").trials[0].choices["target"] == "cpu"
