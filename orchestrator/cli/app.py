@@ -1,12 +1,17 @@
 """The command line. A command's module loads its heavy libraries only when it runs."""
 
+import inspect
+import os
 import sys
 from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
+from orchestrator.cli.output import print_error
 from orchestrator.common.errors import USER_ERRORS, DiskFull
-from orchestrator.common.text import printable
+from orchestrator.common.secrets import redact_text
 
 # Command: its module under orchestrator.cli, which defines `command`.
 COMMANDS: dict[str, str] = {
@@ -27,15 +32,48 @@ COMMANDS: dict[str, str] = {
 }
 
 
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A usage error quotes the arguments. Its class depends on Typer's version, so it is known by its fields."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(error, "exit_code") and hasattr(error, "message"):
+                error.message = redact_text(error.message)
+            raise
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            print(f"sweepbench {version('sweepbench')}")
+        except PackageNotFoundError:
+            print("sweepbench (not installed, so its version is unknown)")
+        raise typer.Exit
+
+
+Version = Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")]
+
+
 def build_app() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        cls=_Commands,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
+    )
 
     @app.callback()
-    def root() -> None:
+    def root(version: Version = False) -> None:
         """Run benchmark sweeps on GPU clusters, record them in MLflow, and learn why a run is slow."""
 
     for name, module in COMMANDS.items():
-        app.command(name)(import_module(f"orchestrator.cli.{module}").command)
+        command = import_module(f"orchestrator.cli.{module}").command
+        # A summary that is given is wrapped, where one that Typer derives is cut.
+        app.command(name, short_help=(inspect.getdoc(command) or "").partition("\n")[0])(command)
     return app
 
 
@@ -43,5 +81,17 @@ def main() -> None:
     try:
         build_app()(prog_name="sweepbench")
     except (*USER_ERRORS, DiskFull) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print_error(error)
         sys.exit(1 if isinstance(error, DiskFull) else 2)
+    except KeyboardInterrupt:  # while the commands load; Typer does the same later
+        sys.exit(130)
+    finally:
+        _flush_output()
+
+
+def _flush_output() -> None:
+    """If the reader has left, as `head` does, Python would complain of it on its way out."""
+    try:
+        print(end="", flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,8 +8,8 @@ import typer
 Overrides = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[OVERRIDE]...",
-        help="KEY=VALUE in Hydra's grammar. A comma list or range() sweeps: nodes=1,2 precision=bf16,fp32.",
+        help="KEY=VALUE in Hydra's grammar, such as experiment=demo. "
+        "A comma list or range() sweeps: nodes=1,2 precision=bf16,fp32.",
         show_default=False,
     ),
 ]

@@ -35,7 +35,7 @@ def print_plan(console: Console, plan: Plan, request: Sequence[str] = ()) -> Non
     if any(point.layout is None for point in possible):
         console.print("\nThe nodes' GPU count is not known yet. Set gpus=N to have the layout checked now.")
     if request:
-        console.print("\n" + printable("\n".join(request)))
+        console.print("\n" + printable("\n".join(request)), soft_wrap=True)
 
 
 def _headline(plan: Plan, points: int) -> str:

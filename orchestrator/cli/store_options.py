@@ -8,6 +8,4 @@ UriOption = Annotated[
     str | None,
     typer.Option("--uri", metavar="URI", help="MLflow tracking URI. A secret is safer in MLFLOW_TRACKING_URI."),
 ]
-SweepArgument = Annotated[
-    str | None, typer.Argument(metavar="[SWEEP]", help="A sweep's folder or id. Default: the latest.")
-]
+SweepArgument = Annotated[str | None, typer.Argument(help="A sweep's folder or id. Default: the latest.")]

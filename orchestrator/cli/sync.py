@@ -1,24 +1,18 @@
 """sweepbench sync"""
 
-from typing import Annotated
-
-import typer
-
-from orchestrator.cli.output import JsonFlag, print_json
-from orchestrator.cli.store_options import UriOption
+from orchestrator.cli.output import JsonFlag, print_json, print_status
+from orchestrator.cli.store_options import SweepArgument, UriOption
 from orchestrator.common.text import counted, printable
 
 
-def command(
-    sweep: Annotated[str | None, typer.Argument(help="A sweep's folder or id. Default: the latest.")] = None,
-    uri: UriOption = None,
-    as_json: JsonFlag = False,
-) -> None:
+def command(sweep: SweepArgument = None, uri: UriOption = None, as_json: JsonFlag = False) -> None:
     """Send MLflow what it lacks of a sweep: to the sweep's own store, or to --uri. Runs nothing."""
     from orchestrator.journal.find import find_sweep
     from orchestrator.tracking.store import sync_sweep
 
-    result = sync_sweep(find_sweep(sweep), uri)
+    folder = find_sweep(sweep)
+    print_status(f"Sending {counted(len(folder.trials), 'trial')} of {folder.id} to MLflow")
+    result = sync_sweep(folder, uri)
     if as_json:
         print_json(result)
         return

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli.output import print_status
 from orchestrator.cli.store_options import UriOption
 from orchestrator.common.text import printable
 
@@ -16,6 +17,7 @@ def command(
     """Serve MLflow's own UI on a sweep's store, to this machine only, until Ctrl-C."""
     from orchestrator.common.secrets import redact_text
     from orchestrator.journal.find import find_sweep, local_sweeps
+    from orchestrator.tracking.client import require_store
     from orchestrator.tracking.server import serving
     from orchestrator.tracking.uri import resolve_uri, sweep_uri
 
@@ -25,6 +27,8 @@ def command(
     if store.startswith(("http:", "https:", "databricks")):
         print(f"The store is a server with a UI of its own. Open {shown}")
         return
+    require_store(store)
+    print_status("Starting MLflow's server")
     with serving(store, port) as server:
         url = server.runs_url(folder.manifest.experiment) if folder else server.url
         print(f"MLflow's UI on {shown}\n\n  {url}\n", flush=True)

@@ -13,7 +13,7 @@ from orchestrator.common.errors import UserError
 from orchestrator.common.files import try_lock, write_atomically
 from orchestrator.common.secrets import Scrubber, redact_text
 from orchestrator.common.text import printable
-from orchestrator.tracking.uri import artifact_root, sqlite_file
+from orchestrator.tracking.uri import URI_VARIABLE, artifact_root, sqlite_file
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -52,7 +52,19 @@ def open_client(uri: str, *, create: bool = False) -> "MlflowClient":
 
     if (database := sqlite_file(uri)) and not _has_content(database):
         _create_database(database)
+    _make_default_store(uri)
     return MlflowClient(uri)
+
+
+def _make_default_store(uri: str) -> None:
+    """MLflow 3.1 looks for artifacts in the default store, whichever the client has. The variable stays the user's."""
+    import mlflow
+
+    given = os.environ.get(URI_VARIABLE)
+    mlflow.set_tracking_uri(uri)
+    os.environ.pop(URI_VARIABLE, None)
+    if given is not None:
+        os.environ[URI_VARIABLE] = given
 
 
 def _has_content(database: Path) -> bool:

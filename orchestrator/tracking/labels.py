@@ -16,6 +16,7 @@ MAX_WARNING_IDS = 50  # that get a tag and a metric of their own
 _SELF_EXPLAINING = ("target", "workload", "precision")
 _NAME_BYTES = 200
 _LINE_CHARACTERS = 110
+_SWEEP_FINDINGS = 3  # more would push the failed trials out of the description
 _VERDICT_TAGS = ("cause.", "causes", "failure", "reason")
 
 
@@ -73,12 +74,14 @@ def run_tags(run: Run) -> dict[str, str]:
 
 def verdict_tags(run: Run, findings: list[Finding] | None) -> dict[str, str]:
     """Those that an ended run has, and loses when it is continued."""
-    causes = list(dict.fromkeys(finding.cause for finding in findings or ()))
-    listed = None if findings is None else ",".join(causes) or "none"
-    tags = {"causes": listed, "failure": run.failure and run.failure.kind, "reason": run.reason}
-    return valid_pairs(
-        {key: value for key, value in tags.items() if value} | {f"cause.{name}": True for name in causes}
-    )
+    tags = {"failure": run.failure and run.failure.kind, "reason": run.reason}
+    listed = {} if findings is None else cause_tags(findings) or {"causes": "none"}
+    return valid_pairs({key: value for key, value in tags.items() if value}) | listed
+
+
+def cause_tags(findings: list[Finding]) -> dict[str, str]:
+    causes = list(dict.fromkeys(finding.cause for finding in findings))
+    return valid_pairs({"causes": ",".join(causes)} | {f"cause.{name}": True for name in causes}) if causes else {}
 
 
 def is_verdict_tag(key: str) -> bool:
@@ -87,12 +90,7 @@ def is_verdict_tag(key: str) -> bool:
 
 def run_description(run: Run, findings: list[Finding] | None) -> str:
     lines = _wrapped(f"{run.reference}: {run.status}", run.reason)
-    for finding in findings or ():
-        cost = f" (costs {duration(finding.cost_seconds)})" if finding.cost_seconds else ""
-        lines += ["", *_wrapped(f"{finding.cause}{cost}", finding.title)]
-        parts = {"Measured": finding.evidence, "Inferred": finding.inferred, "Unknown": finding.unknown}
-        lines += [line for label, text in parts.items() if text for line in _wrapped(f"  {label}", text)]
-        lines.append(f"  Next: {finding.next}")
+    lines += [line for finding in findings or () for line in _finding_lines(finding)]
     if not findings:
         lines.append(f"Not diagnosed. Try: sweepbench diagnose {run.reference}" if findings is None else "No findings.")
     if run.warnings:
@@ -100,14 +98,27 @@ def run_description(run: Run, findings: list[Finding] | None) -> str:
     return _as_text(lines + [line for note in run.notes for line in _wrapped("Note", note)])
 
 
-def sweep_description(outcomes: Iterable[Outcome]) -> str:
+def sweep_description(outcomes: Iterable[Outcome], findings: list[Finding]) -> str:
     outcomes = list(outcomes)
     counts = Counter(outcome.status for outcome in outcomes)
     lines = [f"{counted(len(outcomes), 'trial')}: " + ", ".join(f"{n:,} {name}" for name, n in sorted(counts.items()))]
+    for finding in findings[:_SWEEP_FINDINGS]:
+        lines += _finding_lines(finding)
+    if len(findings) > _SWEEP_FINDINGS:
+        lines += ["", f"All {len(findings):,} findings are in findings.json."]
+    if findings:
+        lines.append("")
     for outcome in outcomes:
         if outcome.status in ("skipped", "failed", "interrupted"):
             lines += _wrapped(f"{outcome.status} {outcome.trial} {params_text(outcome.params)}", outcome.reason)
     return _as_text(lines)
+
+
+def _finding_lines(finding: Finding) -> list[str]:
+    cost = f" (costs {duration(finding.cost_seconds)})" if finding.cost_seconds else ""
+    parts = {"Measured": finding.evidence, "Inferred": finding.inferred, "Unknown": finding.unknown}
+    details = [line for label, text in parts.items() if text for line in _wrapped(f"  {label}", text)]
+    return ["", *_wrapped(f"{finding.cause}{cost}", finding.title), *details, f"  Next: {finding.next}"]
 
 
 def _wrapped(label: str, text: str | None) -> list[str]:

@@ -112,7 +112,7 @@ class SweepMirror:
                 self._journal_bytes[trial.id], changed = journal_bytes, True
         if changed or not live:
             outcomes = list(self._outcomes.values())
-            self._guarded(remote, PARENT, partial(send_parent, manifest, parent, outcomes, live=live))
+            self._guarded(remote, PARENT, partial(send_parent, self._folder, parent, outcomes, live=live))
 
     def _guarded(self, remote: RemoteSweep, trial_id: str, send: Callable[[], None]) -> None:
         """One run that cannot be stored does not hold up the others."""

@@ -4,10 +4,11 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from orchestrator.journal.folder import Manifest
+from orchestrator.journal.folder import Manifest, SweepFolder
 from orchestrator.record.codec import encode
-from orchestrator.tracking.artifacts import table_tag, write_table
-from orchestrator.tracking.labels import Outcome, sweep_description
+from orchestrator.record.run import Finding
+from orchestrator.tracking.artifacts import table_tag, write_json, write_table
+from orchestrator.tracking.labels import Outcome, cause_tags, is_verdict_tag, sweep_description
 from orchestrator.tracking.names import COMPLETE_TAG, DESCRIPTION_TAG, digest, valid_pairs, valid_value
 from orchestrator.tracking.remote import PARENT, RemoteRun, RemoteSweep
 
@@ -20,11 +21,11 @@ def parent_for(manifest: Manifest, remote: RemoteSweep) -> RemoteRun:
     return remote.runs.get(PARENT) or remote.create(PARENT, name, manifest.created_at, {})
 
 
-def send_parent(manifest: Manifest, parent: RemoteRun, outcomes: list[Outcome], *, live: bool) -> None:
-    statuses = {outcome.status for outcome in outcomes}
+def send_parent(folder: SweepFolder, parent: RemoteRun, outcomes: list[Outcome], *, live: bool) -> None:
+    manifest, statuses = folder.manifest, {outcome.status for outcome in outcomes}
     if live or "running" in statuses:
         parent.reopen()
-        _log(manifest, parent, outcomes, {"status": "running"})
+        _log(manifest, parent, outcomes, [], {"status": "running"})
         return
     state = digest(repr([(outcome.status, outcome.run_id) for outcome in outcomes]))
     if parent.holds(state):
@@ -35,17 +36,33 @@ def send_parent(manifest: Manifest, parent: RemoteRun, outcomes: list[Outcome], 
         tags, ending = (
             ({"status": "failed"}, "FAILED") if "failed" in statuses else ({"status": "succeeded"}, "FINISHED")
         )
+    findings = _findings(folder) if len(outcomes) > 1 else []
     try:
         with tempfile.TemporaryDirectory(prefix="sweepbench-") as scratch:
             write_table(Path(scratch, _TRIALS_TABLE), _COLUMNS, encode(outcomes))
+            write_json(Path(scratch, "findings.json"), findings)
             parent.upload(Path(scratch))
         tags |= table_tag(_TRIALS_TABLE) | {COMPLETE_TAG: state}
     finally:
-        _log(manifest, parent, outcomes, tags)
+        _log(manifest, parent, outcomes, findings or [], tags)
         parent.end(ending, max(manifest.created_at, *(outcome.ended_at or 0 for outcome in outcomes), 0))
 
 
-def _log(manifest: Manifest, parent: RemoteRun, outcomes: list[Outcome], tags: dict[str, str]) -> None:
+def _findings(folder: SweepFolder) -> list[Finding] | None:
+    """Those that need several trials. None where diagnosis fails, which must not leave the sweep's run open."""
+    try:
+        from orchestrator.analysis.diagnosis import sweep_findings
+
+        return sweep_findings(list(folder.runs()))
+    except Exception:
+        return None
+
+
+def _log(
+    manifest: Manifest, parent: RemoteRun, outcomes: list[Outcome], findings: list[Finding], tags: dict[str, str]
+) -> None:
     params = {"name": manifest.name, "overrides": shlex.join(manifest.overrides), "trials": len(manifest.trials)}
     is_new = "status" not in parent.tags
-    parent.log({DESCRIPTION_TAG: sweep_description(outcomes), **tags}, params=valid_pairs(params) if is_new else None)
+    tags = {DESCRIPTION_TAG: sweep_description(outcomes, findings), **cause_tags(findings), **tags}
+    parent.remove_tags([key for key in parent.tags if is_verdict_tag(key) and key not in tags])
+    parent.log(tags, params=valid_pairs(params) if is_new else None)

@@ -17,7 +17,7 @@ from urllib.parse import quote
 
 from orchestrator.common.errors import UserError
 from orchestrator.common.secrets import redact_text
-from orchestrator.tracking.client import NO_REPORTING, reason, require_store
+from orchestrator.tracking.client import NO_REPORTING, reason
 from orchestrator.tracking.uri import URI_VARIABLE, artifact_root, sqlite_file
 
 HOST = "127.0.0.1"
@@ -68,7 +68,6 @@ class Server:
 @contextmanager
 def serving(uri: str, port: int | None = None) -> Iterator[Server]:
     """Gives the server once it answers."""
-    require_store(uri)
     port = _free_port(port)
     arguments = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     # It runs in an empty folder, so that it leaves nothing in the user's and imports nothing from it.

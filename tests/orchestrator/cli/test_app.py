@@ -28,3 +28,26 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(tmp_path, arguments, word
     ended = User(tmp_path).run(*arguments, "--json", status=2)
     assert (ended.stdout, words in ended.stderr, "Traceback" in ended.stderr) == ("", True, False)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_help_cuts_no_description_and_the_version_is_told(tmp_path):
+    assert "..." not in User(tmp_path).run("-h").stdout.partition("Commands:")[2]
+    assert User(tmp_path).run("--version").stdout.startswith("sweepbench ")
+
+
+@pytest.mark.parametrize("arguments", [["show"], ["sync", "extra"]])
+def test_an_error_hides_the_password_of_a_misplaced_uri(tmp_path, arguments):
+    errors = User(tmp_path).run(*arguments, "http://me:hunter2@127.0.0.1:1", status=2).stderr
+    assert "me:***@" in errors and "hunter2" not in errors
+
+
+def test_a_reader_that_has_left_gets_no_complaint(tmp_path):
+    user = User(tmp_path, PYTHONUNBUFFERED="")
+    with user.start("--version") as process:
+        process.stdout.close()
+        assert process.stderr.read() == ""
+
+
+def test_commands_are_completed(tmp_path):
+    user = User(tmp_path, _SWEEPBENCH_COMPLETE="complete_bash", COMP_WORDS="sweepbench rep", COMP_CWORD="1")
+    assert user.run().stdout.split() == ["report", "reproduce"]

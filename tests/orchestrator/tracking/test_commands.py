@@ -73,9 +73,25 @@ def test_import_then_sync_to_another_store(sweepbench, tmp_path, uri, new_store)
     assert (stored.data.tags["target"], stored.data.params["precision"]) == ("rocm", "fp16")
     assert history(uri, stored, "summary/samples_per_second") == [(0, 160)]
 
+    assert json.loads(output)["findings"] == [] and "causes" not in stored_runs(find_sweep())["parent"].data.tags
+
     other = new_store("other.db")
     assert "3 runs in experiment sweepbench" in sweepbench("sync", "--uri", other)[1]
     assert json.loads(sweepbench("sync", "--uri", other, "--json")[1])["updated"] == 0
+
+
+@pytest.mark.slow
+def test_a_finding_across_logs_is_printed_and_reaches_the_parent_run(sweepbench, tmp_path, uri):
+    logs = [write_log(tmp_path / "full.log", 100), write_log(tmp_path / "half.log", 102)]
+    status, output, _ = sweepbench("import", *logs, "--precision", "fp32,fp16", "--uri", uri)
+    evidence, tags = "fp16 runs at 1.02 times the speed of fp32", stored_runs(find_sweep())["parent"].data.tags
+    assert (status, evidence in output, evidence in tags["mlflow.note.content"]) == (0, True, True)
+    assert (tags["causes"], tags["cause.no_precision_gain"]) == ("no_precision_gain", "true")
+
+
+def test_an_experiment_name_that_mlflow_would_refuse(sweepbench, tmp_path):
+    status, _, error = sweepbench("import", write_log(tmp_path / "a.log", 100), "--experiment", " ")
+    assert (status, "--experiment" in error, (tmp_path / "sweeps").exists()) == (2, True, False)
 
 
 @pytest.mark.slow

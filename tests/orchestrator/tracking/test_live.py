@@ -86,7 +86,8 @@ def test_a_server_that_comes_up_mid_sweep_and_ends_with_the_ui(tmp_path, uri):
         with python("-m", "orchestrator", "ui", on_the_store.path, "--port", port) as ui:
             assert any(url in line for line in ui.stdout)
             servers = psutil.Process(ui.pid).children(recursive=True)
-            sockets = [each for server in servers for each in server.net_connections() if each.status == "LISTEN"]
+            owners = {server.pid for server in servers}
+            sockets = [each for each in psutil.net_connections() if each.pid in owners and each.status == "LISTEN"]
             assert {tuple(each.laddr) for each in sockets} == {("127.0.0.1", port)}
             for each in (started(), epoch(1), ended()):
                 writer.append(each)
