@@ -1,4 +1,4 @@
-"""Errors about a mistyped override, without the secret that it holds."""
+"""Errors about a mistyped setting, without the secret that it holds."""
 
 import re
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from orchestrator.common.errors import USER_ERRORS, UserError
 from orchestrator.common.secrets import HIDDEN, is_secret_name
 
 _NAME = re.compile(r"(?<![\w.-])([\w.-]{1,200})(?:@[\w.]*)?\s*[=:]")
+_VALUE_REFUSED = re.compile(r"([\w.-]+) must be .+?(?=, not )|cannot resolve \S+ in ([\w.-]+)")
 _TELLING_CHARACTERS = 4  # messages shorten values, so a piece this long counts as the secret
 
 
@@ -25,6 +26,10 @@ def secrets_withheld(overrides: list[str]) -> Iterator[None]:
                     f"cannot use the override of {found[1]}, whose value is not shown. "
                     "After the key and its =, give one value in quotes, or '${oc.env:NAME}' to read a variable."
                 ) from None
+        if (refused := _VALUE_REFUSED.match(message)) and is_secret_name(refused[1] or refused[2]):
+            raise UserError(
+                f"{refused[0]}. Its value is not shown. Put it in quotes, and write any ${{ in it as \\${{."
+            ) from None
         raise
 
 

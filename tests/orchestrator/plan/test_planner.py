@@ -351,3 +351,10 @@ def test_a_comma_in_the_name_of_a_file_does_not_sweep(plan, write):
 
 def test_an_option_may_keep_its_suffix(plan):
     assert plan("target=cpu.yaml").trials[0].choices["target"] == "cpu"
+
+
+@pytest.mark.parametrize("value", ["[hunter2]", "a${hunter2}"])
+def test_a_mistyped_secret_in_a_file_is_not_shown(plan, value):
+    with pytest.raises(USER_ERRORS) as caught:
+        plan(experiment=f"env:\n  vars:\n    HF_TOKEN: {value}\n")
+    assert "env.vars.HF_TOKEN" in str(caught.value) and "hunter" not in str(caught.value)
