@@ -29,7 +29,6 @@ def command(
 ) -> None:
     """Try remedies for a run's findings against the original, and say which helped."""
     started_at = time.monotonic()
-    from orchestrator.analysis.diagnosis import diagnose
     from orchestrator.cli.investigate_stage import StageRunner, waits_in_queue
     from orchestrator.cli.investigate_view import investigation_document, print_investigation
     from orchestrator.investigate.budget import Budget, parse_budget
@@ -42,7 +41,7 @@ def command(
     run = original.run
     if run.status not in ("succeeded", "failed") and not run.epochs:
         raise UserError(f"{run.reference} is {run.status} and has measured nothing. Name a trial that has run.")
-    design = design_experiments(original, diagnose(run), overrides or [], config_dirs or [], allowed.seconds)
+    design = design_experiments(original, original.findings(), overrides or [], config_dirs or [], allowed.seconds)
     allowed.queued = bool(design.arms) and waits_in_queue(design.arms[0].trial)
     report = unrun_report(design)
     if design.arms and not dry_run:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.analysis.commands import is_log
+from orchestrator.analysis.diagnosis import diagnose_all
 from orchestrator.common.errors import UserError
 from orchestrator.journal.find import find_trial, sweep_path
 from orchestrator.journal.folder import MANIFEST_NAME, SweepFolder
-from orchestrator.record.run import Run
+from orchestrator.record.run import Finding, Run
 from orchestrator.reproduce.bundle import read_bundle, require_bounded
 from orchestrator.tracking.read import download_files, load_run
 from orchestrator.tracking.uri import resolve_uri
@@ -23,6 +24,11 @@ class Original:
     folder: SweepFolder | None = None
     store: str | None = None  # the MLflow store that has it, where known
     repeats: list[Run] = field(default_factory=list)  # the other trials of its point that succeeded
+
+    def findings(self) -> list[Finding]:
+        """With those that show only beside the other trials of its sweep."""
+        others = [run for run in self.folder.runs() if run.id != self.run.id] if self.folder else []
+        return diagnose_all([self.run, *others])[0][1]
 
 
 def find_local(reference: str) -> Original | None:

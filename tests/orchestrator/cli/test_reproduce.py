@@ -94,6 +94,11 @@ def test_a_healthy_run_is_said_to_be_so():
     assert answer.exit_code == 0 and "looks healthy" in answer.stdout
 
 
+def test_a_finding_that_needs_the_other_trials_is_not_called_healthy():
+    sweep = record(own_workload("precision=fp32,bf16")).run.sweep
+    assert "no_precision_gain" in sweepbench("investigate", f"{sweep}/t2").stdout
+
+
 def test_findings_without_a_remedy_keep_their_next_step():
     answer = sweepbench("investigate", record(own_workload(), step=0.1, wait=0.09).run.reference)
     assert "workload.params" in answer.stdout and "data_bound" in answer.stdout
