@@ -5,8 +5,10 @@ import math
 
 import pytest
 
+from orchestrator.record.events import Progress
 from orchestrator.schedule.collector import Collector
 from orchestrator.schedule.epochs import UNEQUAL_EPOCHS
+from orchestrator.schedule.messages import Report
 from orchestrator.schedule.node.outbox import Outbox
 from orchestrator.schedule.node.stream import RankStream
 from orchestrator.schedule.node.tally import Tally
@@ -78,3 +80,15 @@ def test_epochs_that_only_some_ranks_ran_are_kept_and_noted(nodes, succeeded, ra
 def test_a_lost_node_leaves_no_partial_epochs():
     epochs, notes = recorded([[LONG], [SHORT]], succeeded=False, heard_all=False)
     assert (len(epochs), notes) == (1, [])
+
+
+def test_progress_that_came_too_soon_is_recorded_later(monkeypatch):
+    now, events = [100.0], []
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    collector = Collector(["node"], 1, events.append)
+    for number in (1, 2):
+        collector.add("node", Report(progress=Progress("train", number)))
+    assert len(events) == 1
+    now[0] += 3
+    collector.add("node", Report())
+    assert [each["progress"]["epoch"] for each in events] == [1, 2]
