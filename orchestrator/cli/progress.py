@@ -124,7 +124,8 @@ def _whereabouts(run: Run, progress: Progress) -> str:
     parts = [] if progress.epoch is None else [_of_epochs(run, progress.epoch)]
     parts.append(progress.label or _PHASES.get(progress.phase, progress.phase))
     if progress.step is not None:
-        parts.append(f"{progress.step:,}/{progress.total:,}" if progress.total else f"step {progress.step:,}")
+        parts.append("" if progress.label else "step")
+        parts.append(f"{progress.step:,}/{progress.total:,}" if progress.total else f"{progress.step:,}")
     return " ".join(filter(None, parts))
 
 

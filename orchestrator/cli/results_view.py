@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from orchestrator.analysis.commands import investigate, is_log
-from orchestrator.cli.findings_view import print_findings
+from orchestrator.cli.findings_view import print_finding, print_findings
 from orchestrator.common.text import counted, duration, number, printable, size, value_text
 from orchestrator.investigate.remedies import has_remedies
 from orchestrator.journal.find import sweep_path
@@ -51,7 +51,7 @@ def print_next_steps(console: Console, folder: SweepFolder, runs: list[Run], sti
     if varied:
         latest = sweep_path(None)
         which = "" if latest and latest.resolve() == folder.path else f" {shlex.quote(str(folder.path))}"
-        steps.append(f"sweepbench compare{which} --by {shlex.quote(varied[-1])}")
+        steps.append(f"sweepbench compare{which} --by {shlex.quote('target' if 'target' in varied else varied[-1])}")
     steps += ["sweepbench ui"] if succeeded else []
     if steps:
         console.print(printable("Next:   " + "\n        ".join(steps)), soft_wrap=True)
@@ -137,6 +137,7 @@ def _print_findings(console: Console, folder: SweepFolder, diagnosed: Diagnosed,
         console.print(printable(f"\nTo try remedies: {investigate(curable)}"), soft_wrap=True)
     if across_runs:
         console.print("\nFindings across trials", style="bold")
-        print_findings(console, diagnosed[0][0], across_runs)
-    if len(by_causes) > _MOST_EXPLAINED:
+    for finding in across_runs[:_MOST_EXPLAINED]:
+        print_finding(console, finding)
+    if max(len(by_causes), len(across_runs)) > _MOST_EXPLAINED:
         console.print(f"\nMore findings: sweepbench diagnose {folder.id}")

@@ -23,6 +23,7 @@ class Collector:
         self._results: set[str] = set()
         self._latest = dict.fromkeys(nodes, Report())
         self._progress, self._progress_time = Progress(), 0.0
+        self._unsent_progress: Progress | None = None
         self.faults: list[Fault] = []
         self.clean_exits: list[tuple[float, int]] = []
         self.last_sign_of_life = time.monotonic()
@@ -55,8 +56,9 @@ class Collector:
         for part in report.epochs:
             if epoch := self._epochs.add(part):
                 self._emit_epoch(epoch)
-        if report.progress:
-            self._add_progress(report.progress)
+        self._unsent_progress = report.progress or self._unsent_progress
+        if self._unsent_progress:
+            self._add_progress(self._unsent_progress)
 
     def finish(self, succeeded: bool, *, heard_all: bool) -> None:
         """Without `heard_all`, an epoch may lack a node only because its report was lost."""
@@ -88,5 +90,5 @@ class Collector:
     def _add_progress(self, progress: Progress) -> None:
         moved_on = (progress.phase, progress.label) != (self._progress.phase, self._progress.label)
         if moved_on or time.monotonic() - self._progress_time > _PROGRESS_SECONDS:
-            self._progress, self._progress_time = progress, time.monotonic()
+            self._progress, self._progress_time, self._unsent_progress = progress, time.monotonic(), None
             self._emit(event("progress", progress=progress))
