@@ -1,6 +1,6 @@
 """What each further trial costs under sweepbench, a shell loop of torchrun, and Ray Train. Needs an idle machine.
 
-Then replays a very large trial through the journal, the MLflow sink and `show`.
+Also replays a very large trial through the journal, the MLflow sink and `show`.
 """
 
 import argparse
@@ -75,7 +75,7 @@ def compare_launchers(further_trials: int, peer_trials: int) -> bool:
     print(f"{'each further trial':30}{'seconds':>9}{'ratio':>8}")
     for name, seconds in rows.items():
         print(f"{name:30}{seconds:9.2f}{seconds / loop:8.3f}")
-    print(f"A sweep of one trial takes {first:.1f} s. Target: a ratio of at most {TARGET_RATIO}.\n", flush=True)
+    print(f"A sweep of one trial takes {first:.1f} s. Target: a ratio of at most {TARGET_RATIO}.", flush=True)
     return ours / loop <= TARGET_RATIO
 
 
@@ -87,8 +87,9 @@ def main() -> int:
     parser.add_argument("--ranks", type=int, default=1536, help="of the replayed trial")
     parser.add_argument("--epochs", type=int, default=100, help="of the replayed trial")
     options = parser.parse_args()
-    launch_met = options.only == "replay" or compare_launchers(options.trials, options.peer_trials)
+    # The replay's stages are forked, so it must come before Ray Train loads torch into this process.
     replay_met = options.only == "launch" or replay.compare_sizes(options.ranks, options.epochs)
+    launch_met = options.only == "replay" or compare_launchers(options.trials, options.peer_trials)
     return 0 if launch_met and replay_met else 1
 
 
