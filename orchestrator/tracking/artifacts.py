@@ -17,6 +17,7 @@ from orchestrator.tracking.run_file import RUN_FILE, write_run
 TRAVELLING_FILES = "files"
 WARNINGS_TABLE = "warnings.json"
 MAX_FILE_BYTES = 256 * 2**20  # more than a rank's log, less than a checkpoint
+_MOST_TABLES = 30  # so that their list fits in a tag
 _WARNING_COLUMNS = ("id", "severity", "count", "by_rank", "phase", "epoch", "first_time", "first_line", "example")
 
 
@@ -34,10 +35,18 @@ def write_records(folder: SweepFolder, run: Run, findings: list[Finding] | None,
     write_json(staging / "environment.json", place)
     write_json(staging / "findings.json", findings)
     write_table(staging / WARNINGS_TABLE, _WARNING_COLUMNS, encode(run.warnings))
+    for name, rows in workload_tables(run).items():
+        (staging / name).parent.mkdir(exist_ok=True)
+        write_table(staging / name, tuple(dict.fromkeys(column for row in rows for column in row)), encode(rows))
     for name, content in folder.files(run.id).items():
         path = inside(staging / TRAVELLING_FILES, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
+
+
+def workload_tables(run: Run) -> dict[str, list[dict[str, Any]]]:
+    """Such as a profile by operation, under each artifact's path."""
+    return {f"tables/{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:100]}.json": rows for name, rows in run.tables.items()}
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -46,11 +55,11 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_table(path: Path, columns: tuple[str, ...], rows: list[dict[str, Any]]) -> None:
     """In the form of MLflow's own tables, which its UI shows as such and `load_table` reads."""
-    path.write_text(json.dumps({"columns": columns, "data": [[row[name] for name in columns] for row in rows]}))
+    path.write_text(json.dumps({"columns": columns, "data": [[row.get(name) for name in columns] for row in rows]}))
 
 
-def table_tag(name: str) -> dict[str, str]:
-    return {"mlflow.loggedArtifacts": json.dumps([{"path": name, "type": "table"}])}
+def table_tag(*names: str) -> dict[str, str]:
+    return {"mlflow.loggedArtifacts": json.dumps([{"path": name, "type": "table"} for name in names[:_MOST_TABLES]])}
 
 
 def is_plain_name(name: Path) -> bool:

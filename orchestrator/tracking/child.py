@@ -44,7 +44,7 @@ def send_ended(folder: SweepFolder, child: RemoteRun, run: Run, state: str) -> N
     try:
         child.remove_tags([key for key in child.tags if labels.is_verdict_tag(key) and key not in tags])
         _upload(folder, child, replace(run, run_id=child.id), findings)
-        tags |= artifacts.table_tag(artifacts.WARNINGS_TABLE) | {COMPLETE_TAG: state}
+        tags |= artifacts.table_tag(artifacts.WARNINGS_TABLE, *artifacts.workload_tables(run)) | {COMPLETE_TAG: state}
     finally:
         _log(folder, child, run, tags)
         child.end(ENDINGS[str(run.status)], run.ended_at or _started_at(folder, run))

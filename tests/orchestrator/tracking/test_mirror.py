@@ -43,6 +43,18 @@ def artifact(uri, run, name):
     return Path(open_client(uri).download_artifacts(run.info.run_id, name)).read_text()
 
 
+def test_a_workloads_tables_are_mlflow_tables(tmp_path, uri):
+    folder = make_sweep(tmp_path, uri, [trial(1)])
+    tables = {"profile": [{"operator": "conv3d", "share": 0.9}, {"operator": "relu"}], "../odd name": [{"a": 1}]}
+    write(folder, "t1", started(), event("result", tables=tables), ended())
+    sync_sweep(folder)
+    run = stored_runs(folder)["t1"]
+    profile = json.loads(artifact(uri, run, "tables/profile.json"))
+    assert profile == {"columns": ["operator", "share"], "data": [["conv3d", 0.9], ["relu", None]]}
+    listed = [each["path"] for each in json.loads(run.data.tags["mlflow.loggedArtifacts"])]
+    assert listed == ["warnings.json", "tables/profile.json", "tables/___odd_name.json"]
+
+
 def test_a_sweep_as_mlflows_client_sees_it(tmp_path, uri):
     trials = [trial(1), trial(2, "rocm"), trial(3, skip_reason="shards=3 must divide 4 ranks")]
     folder = make_sweep(tmp_path, uri, trials, files={"t1": ("abc", {"lib/train.py": b"print()"})})
