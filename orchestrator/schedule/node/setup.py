@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.common.files import inside
+from orchestrator.common.provenance import files_digest
 from orchestrator.common.secrets import Scrubber
 from orchestrator.common.text import size
 from orchestrator.record.run import Environment, RankPlace
@@ -180,9 +181,10 @@ class Setup:
         return str(path)
 
     def _warm_cache_dir(self) -> Path:
-        """Tuning results depend on the build and on the variables, so each combination has its own."""
-        config = self.order.config
-        conditions = [config.target.python, self.order.probe.torch, environment.configured_variables(config)]
+        """One for each point. Another point's kernels would make a cache look warm that is not."""
+        order, config = self.order, self.order.config
+        build = [config.target.python, order.probe.torch, environment.configured_variables(config)]
+        conditions = [*build, asdict(config.workload), files_digest(order.files), config.precision, order.point.shards]
         digest = hashlib.sha256(json.dumps(conditions, sort_keys=True).encode()).hexdigest()[:16]
         return user_dir() / f"kernels-{digest}"
 

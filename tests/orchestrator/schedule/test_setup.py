@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -75,3 +76,15 @@ def test_a_parent_notices_that_an_import_has_started_the_gpu_runtime(tmp_path, o
     )
     command = [sys.executable, "-c", code, str(device), str(device) if opened else os.devnull]
     assert subprocess.check_output(command, text=True).strip() == str(opened)
+
+
+def test_a_cold_trial_warms_the_cache_of_its_own_point_only(set_up):
+    def kernels(setup):
+        return Path(setup.request(0, "127.0.0.1", 1)["variables"]["TRITON_CACHE_DIR"])
+
+    cold = set_up("kernel_cache=cold")
+    (kernels(cold) / "compiled").touch()
+    cold.release(succeeded=True)
+    warm, other = set_up("kernel_cache=warm"), set_up("kernel_cache=warm", "precision=bf16")
+    assert [any("still empty" in note for note in setup.prepared().notes) for setup in (warm, other)] == [False, True]
+    assert [len(list(kernels(setup).iterdir())) for setup in (warm, other, set_up("kernel_cache=cold"))] == [1, 0, 0]
