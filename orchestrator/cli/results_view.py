@@ -21,6 +21,8 @@ Diagnosed = list[tuple[Run, list[Finding]]]
 _MOST_EXPLAINED = 5
 _MOST_NOTES = 12
 _MOST_ROWS = 1000
+_GAP = 2
+_FIRST_TO_GO = ("epochs", "memory", "warm-up", "warnings", "loss", "epoch")  # from a table too wide for the terminal
 _STATUS_STYLES = {"failed": "red", "skipped": "dim", "interrupted": "yellow", "running": "cyan"}
 
 
@@ -28,7 +30,7 @@ def print_results(console: Console, folder: SweepFolder, diagnosed: Diagnosed, a
     runs = [run for run, _ in diagnosed]
     statuses = Counter(run.status for run in runs)
     console.print(f"Sweep {folder.id}: " + ", ".join(f"{count} {status}" for status, count in statuses.items()))
-    console.print(_table(runs[:_MOST_ROWS]))
+    console.print(_table(runs[:_MOST_ROWS], console.width))
     if len(runs) > _MOST_ROWS:
         console.print(f"... and {len(runs) - _MOST_ROWS:,} more, in: sweepbench show {folder.id} --json")
     _print_grouped(console, runs, lambda run: [f"{run.status}: {run.reason}"] if run.reason else [], _MOST_ROWS)
@@ -61,20 +63,35 @@ def _swept_keys(runs: list[Run]) -> list[str]:
     return list(dict.fromkeys(key for run in runs for key in run.params))
 
 
-def _table(runs: list[Run]) -> Table:
-    keys, repeated = _swept_keys(runs), any(run.repeat for run in runs)
-    figures = [_figures(run) for run in runs]
-    measured = [name for name in figures[0] if any(row[name] for row in figures)] if runs else []
-    table = Table(box=None, pad_edge=False, padding=(0, 1))
-    for name in ("trial", *keys, *(["repeat"] if repeated else []), "status"):
-        table.add_column(printable(name.removeprefix("workload.")), overflow="fold")
-    for name in measured:
-        table.add_column(name, justify="right", overflow="fold")
-    for run, row in zip(runs, figures, strict=True):
-        params = [printable(value_text(run.params[key])) if key in run.params else "" for key in keys]
-        cells = [run.id, *params, *([str(run.repeat)] if repeated else []), str(run.status)]
-        table.add_row(*cells, *(row[name] for name in measured), style=_STATUS_STYLES.get(str(run.status)))
+def _table(runs: list[Run], width: int) -> Table:
+    labels = {"trial": [run.id for run in runs]}
+    for key in _swept_keys(runs):
+        labels[key] = [printable(value_text(run.params[key])) if key in run.params else "" for run in runs]
+    labels |= {"repeat": [str(run.repeat) for run in runs]} if any(run.repeat for run in runs) else {}
+    labels["status"] = [str(run.status) for run in runs]
+    rows = [_figures(run) for run in runs]
+    figures = {
+        name: [row[name] for row in rows] for name in (rows[0] if rows else ()) if any(row[name] for row in rows)
+    }
+    for name in _FIRST_TO_GO:
+        if _width_of(labels) + _width_of(figures) - _GAP > width:
+            figures.pop(name, None)
+    table = Table(box=None, pad_edge=False, padding=(0, _GAP // 2))
+    for name in labels:
+        table.add_column(_heading(name), overflow="fold", no_wrap=name in ("trial", "status"))
+    for name in figures:
+        table.add_column(name, justify="right", no_wrap=True)
+    for run, *cells in zip(runs, *labels.values(), *figures.values(), strict=True):
+        table.add_row(*cells, style=_STATUS_STYLES.get(str(run.status)))
     return table
+
+
+def _heading(key: str) -> str:
+    return printable(key.removeprefix("workload."))
+
+
+def _width_of(columns: dict[str, list[str]]) -> int:
+    return sum(max(map(len, [_heading(name), *cells])) + _GAP for name, cells in columns.items())
 
 
 def _figures(run: Run) -> dict[str, str]:
