@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -73,14 +74,20 @@ def _shared_store(rank: int, timeout: timedelta, node_dir: Path | None) -> dist.
         store.set_timeout(timeout)
         return store
     if rank == 0:
-        listener = _loopback_listener(host, port)
-        return dist.TCPStore(
-            host, port, is_master=True, timeout=timeout, wait_for_workers=False, master_listen_fd=listener
-        )
+        return _serve_store(host, port, timeout)
     # Torch's own client sleeps for about a second if it comes too early.
     if not poll(lambda: _accepts(host, port), timeout.total_seconds()):
         raise TimeoutError(f"Rank 0 did not open {host}:{port} within {timeout.total_seconds():g} s.")
     return dist.TCPStore(host, port, timeout=timeout)
+
+
+def _serve_store(host: str, port: int, timeout: timedelta) -> dist.Store:
+    serve = partial(dist.TCPStore, host, port, is_master=True, timeout=timeout, wait_for_workers=False)
+    listener = _loopback_listener(host, port)
+    try:
+        return serve(master_listen_fd=listener)
+    except NotImplementedError:  # in torch 2.6, only the older server takes a socket that is open already
+        return serve(master_listen_fd=listener, use_libuv=False)
 
 
 def _loopback_listener(host: str, port: int) -> int | None:
