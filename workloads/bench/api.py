@@ -123,9 +123,7 @@ class Bench:
 
     def log(self, /, **metrics: Any) -> None:
         """Record numbers or one-element tensors: averaged over the epoch, or outside one, for the whole run."""
-        # Traced, our growing lists would make torch.compile start over at every step.
-        log = torch.compiler.disable(self._log) if torch.compiler.is_compiling() else self._log
-        log(metrics)
+        self._log(metrics)
 
     def fact(self, /, **values: Any) -> None:
         """Record what was run, such as a count of parameters."""
@@ -198,6 +196,7 @@ class Bench:
             if time.monotonic() >= self._reporter.next_progress_time:
                 self._reporter.progress(done, total)
 
+    @torch.compiler.disable  # traced, our growing lists would make torch.compile start over at every step
     def _log(self, metrics: dict[str, Any]) -> None:
         self._recorder.settle()
         if timeline := self._recorder.timeline:
