@@ -15,6 +15,9 @@ import torch.distributed as dist
 
 _GOODBYE_SECONDS = 5.0
 
+# Freeing a gloo group joins its threads while holding the GIL, which one of them may still need to free a tensor.
+_kept_until_exit: list[dist.ProcessGroup] = []
+
 
 def join(device: torch.device, timeout_seconds: float, node_dir: Path | None) -> dist.Store:
     """Join over NCCL or RCCL on a GPU, else over gloo. Without the variables, the group is this process alone.
@@ -47,6 +50,8 @@ def leave(store: dist.Store, rank: int, world_size: int, timeout_seconds: float)
     store.add("sweepbench/finished", 1)
     poll(lambda: store.add("sweepbench/finished", 0) >= world_size, _GOODBYE_SECONDS)
     if dist.is_initialized():
+        if dist.get_backend() == "gloo":
+            _kept_until_exit.extend(dist.distributed_c10d._world.pg_map)
         dist.destroy_process_group()
     store.add("sweepbench/left", 1)
     if rank == 0:  # the store ends with this process
