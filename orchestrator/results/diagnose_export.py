@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.analysis.device_share import DeviceShare, device_share
+from orchestrator.analysis.diagnosis.case import Case
+from orchestrator.analysis.diagnosis.doubts import doubts_of
 from orchestrator.analysis.warning_verdicts import explain_warnings
 from orchestrator.common.secrets import redact
 from orchestrator.record.run import Failure, Finding, Run, Status, step_unit
@@ -33,6 +35,7 @@ class RunDiagnosis:
     unfinished_epoch: dict[str, Any] | None
     warnings: list[dict[str, Any]] = field(repr=False)
     findings: list[Finding]
+    doubts: list[str]  # what is amiss in a run without findings, and too little for one
     failure: Failure | None
     notes: list[str]
     tables: dict[str, list[dict[str, Any]]] = field(repr=False)
@@ -70,6 +73,8 @@ class SweepDiagnosis:
 def describe_run(run: Run, findings: list[Finding], catalogue: Catalogue) -> RunDiagnosis:
     summary = summarize(run)
     tokens, device_tokens = summary.tokens_per_second, run.metrics.get("device_tokens_per_second")
+    explained = explain_warnings(run, findings, catalogue)
+    knows_unit = summary.step_seconds and run.facts.get("step_unit") != "unknown"
     return RunDiagnosis(
         id=run.id,
         sweep=run.sweep,
@@ -78,7 +83,7 @@ def describe_run(run: Run, findings: list[Finding], catalogue: Catalogue) -> Run
         status=run.status,
         steps=summary.steps,
         step_seconds=summary.step_seconds,
-        step_unit=step_unit(run) if summary.step_seconds else None,
+        step_unit=step_unit(run) if knows_unit else None,
         samples_per_second=summary.samples_per_second,
         tokens_per_second=tokens or device_tokens,
         tokens_per="device" if device_tokens and not tokens else None,
@@ -87,9 +92,10 @@ def describe_run(run: Run, findings: list[Finding], catalogue: Catalogue) -> Run
         unfinished_epoch=_unfinished_epoch(run),
         warnings=[
             warning_document(each.warning) | {"verdict": each.verdict, "meaning": each.meaning, "remedy": each.remedy}
-            for each in explain_warnings(run, findings, catalogue)
+            for each in explained
         ],
         findings=findings,
+        doubts=[] if findings else doubts_of(Case(run, catalogue), {each.verdict for each in explained}),
         failure=run.failure,
         notes=run.notes,
         tables={name: rows for name, rows in run.tables.items() if name not in TRACE_TABLES},

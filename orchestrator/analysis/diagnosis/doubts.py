@@ -6,14 +6,26 @@ from orchestrator.analysis.diagnosis.case import Case
 from orchestrator.analysis.diagnosis.data_bound import data_waits
 from orchestrator.analysis.diagnosis.slowdown_over_time import only_work_differs
 from orchestrator.common.text import duration, number
+from orchestrator.record.run import ALARM
 
 _UNEVEN_RATIO, _UNEVEN_SHARE, _LONG_STALL_SECONDS = 2.0, 0.1, 30.0
 _WAITING_SHARE = 0.3
 _DRIFT_RATIO, _FEWEST_FOR_DRIFT = 1.25, 6
 
 
-def doubts_of(case: Case) -> list[str]:
-    """List what keeps a log without a finding from passing for a healthy one."""
+def doubts_of(case: Case, verdicts: set[str]) -> list[str]:
+    """List what keeps a run without a finding from passing for a healthy one. `verdicts` are those of its warnings."""
+    doubts = _doubts_of_log(case) if case.is_log else []
+    if case.run.facts.get(ALARM):
+        doubts.append("Something may be amiss, as the notes say.")
+    elif "survived" in verdicts and not case.run.status:
+        doubts.append("A message among the warnings may have ended the run.")
+    if "cannot_tell" in verdicts:
+        doubts.append("A warning may bear on the speed, which these timings cannot tell.")
+    return doubts
+
+
+def _doubts_of_log(case: Case) -> list[str]:
     of_pace = ""
     if not only_work_differs(case):
         steps = [seconds for each in case.epochs for seconds in each.seconds.tolist()]
@@ -24,8 +36,9 @@ def doubts_of(case: Case) -> list[str]:
 def _unevenness(case: Case, steps: list[float]) -> str:
     """Describe a log's steps, epochs or rates if they lie far apart."""
     first = case.run.epochs[0].step_seconds[:1] if case.run.epochs else []
-    # The rules leave the first step out. It is no mere warm-up if it is very long, or the quickest.
-    telling = [seconds for seconds in first if seconds >= _LONG_STALL_SECONDS or seconds < min(steps, default=0)]
+    # The rules leave the first step out. It tells if it is the quickest, or very long and not known to be a warm-up.
+    is_long = not case.run.warmups and max(first, default=0) >= _LONG_STALL_SECONDS
+    telling = [seconds for seconds in first if is_long or seconds < min(steps, default=0)]
     for name, times in (("Steps", steps + telling), ("Epochs", [*case.epoch_seconds.values()])):
         if _are_uneven(times):
             return f"{name} are uneven: they take from {duration(min(times))} to {duration(max(times))}."

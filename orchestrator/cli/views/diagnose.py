@@ -4,15 +4,13 @@ from typing import Any
 
 from rich.console import Console
 
-from orchestrator.analysis.diagnosis.case import Case
-from orchestrator.analysis.diagnosis.doubts import doubts_of
 from orchestrator.cli.views.device_share import share_lines
 from orchestrator.cli.views.findings import Explained, print_findings
 from orchestrator.cli.views.output import say
 from orchestrator.cli.views.trace import print_trace
 from orchestrator.common.secrets import redact
 from orchestrator.common.text import counted, duration, number, params_text
-from orchestrator.record.run import ALARM, Run, is_log, numbers_epochs, step_unit
+from orchestrator.record.run import ALARM, Run, numbers_epochs, step_unit
 from orchestrator.record.summary import summarize
 from orchestrator.results.diagnose_export import RunDiagnosis, SweepDiagnosis
 
@@ -44,22 +42,9 @@ def _print_run(console: Console, diagnosis: RunDiagnosis, earlier: Explained | N
     for note in dict.fromkeys([*run.notes, *(trace.notes if trace else ())]):
         say(console, note, wrap=True)
     if not findings and (trace or _has_timings(run)):
-        say(console, _no_finding(diagnosis), wrap=True)
+        verdict = " ".join(["No cause can be named.", *diagnosis.doubts]) if diagnosis.doubts else _NO_FINDING
+        say(console, verdict, wrap=True)
     print_findings(console, run, findings, diagnosis.catalogue, earlier)
-
-
-def _no_finding(diagnosis: RunDiagnosis) -> str:
-    """Say that no cause was found, without passing over what is amiss and too little for one."""
-    run = diagnosis.run
-    doubts = doubts_of(Case(run, diagnosis.catalogue)) if is_log(run) else []
-    verdicts = {each["verdict"] for each in diagnosis.warnings}
-    if run.facts.get(ALARM):
-        doubts.append("Something may be amiss, as noted above.")
-    elif "survived" in verdicts and not run.status:
-        doubts.append("A message below may have ended the run.")
-    if "cannot_tell" in verdicts:
-        doubts.append("A warning below may bear on the speed, which these timings cannot tell.")
-    return " ".join(["No cause can be named.", *doubts]) if doubts else _NO_FINDING
 
 
 def _print_sweep(console: Console, trials: list[RunDiagnosis]) -> None:
@@ -94,8 +79,8 @@ def _timings(run: Run, unfinished: dict[str, Any] | None) -> str:
     summary = summarize(run)
     step = "time per sample" if step_unit(run) == "sample" else "step"
     epoch = "epoch"
-    if run.facts.get("counts_anything"):  # a progress bar without a label
-        step, epoch = "iteration of the bar", "whole bar"
+    if run.facts.get("step_unit") == "unknown":  # a progress bar that does not say what it counts
+        step, epoch = "iteration of the bar", "epoch" if numbers_epochs(run) else "whole bar"
     tokens, device_tokens = summary.tokens_per_second, run.metrics.get("device_tokens_per_second")
     known = {
         counted(summary.steps, "timed step" if run.format == "sweepbench" else "timed line"): summary.steps,
