@@ -16,6 +16,9 @@ class Context:
     facts: dict[str, Any] = field(default_factory=dict)
     start_seen: bool = False  # the log shows the program starting, so its first step is the first of the run
     file_name: str = ""
+    trusts_bars: bool = True  # the user has said that this is training, so a bar without a label is taken for it
+    ends_in_progress: bool = False  # one of the log's last lines is a timed one
+    named_epoch: int | None = None  # by the latest line that names one
     has_open_bar: bool = False  # the latest bar that may count training has not reached its end
     pauses: int = 0  # how many lines have told of an evaluation or a save
     last_evaluation: int = 0  # which of them was the latest to tell of an evaluation

@@ -20,6 +20,7 @@ _FORECAST = re.compile(r"(?i)\b(?:et[ac]|finish|until|remaining|estimated)\b[a-z
 _WRAPPER = re.compile(r"(?:(?:np|numpy)\.\w{1,12}|tensor|Array|array)\(\[?$")
 _NOT_A_FIGURE = re.compile(r"\.?[A-Za-z%]| (?:left|remaining|to go)\b")  # after a number: 12K, 2.pt, 40%, 41 s left
 _COUNTS_SAMPLES = re.compile(r" \( *0+%\)\]")  # after the counter in PyTorch's MNIST example and its many copies
+_INNER_COUNTER = re.compile(r"\] ?\[ *0+/")  # after the epoch, in Iter: [3][50/391]
 _SPREAD = r"(?: ?(?:\ufffd{2}|\+/?-) ?[0.]{1,20})?"  # in 33.0 ± 1.1 ms, the unit is that of the first number
 _UNIT = r"([A-Za-z]{1,12}(?:(?: ?/ ?| per )[A-Za-z]{1,12}){0,2})\b"
 _SUFFIX = re.compile(rf"{_SPREAD}\)?(?: ?[(\[](?=[\w/]{{1,20}}[)\]])| ?){_UNIT}")
@@ -111,7 +112,7 @@ def _fields(text: str) -> Iterator[tuple[Field, slice | None]]:
         else:
             if (after := _NAME_AFTER.match(text, start)) and not suffix and not name_of(label):
                 label, start = after[0].strip(), after.end()
-            if name := _number_name(token, label, suffix, text[start : start + 12]):
+            if name := _number_name(token, label, suffix, text[start : start + 16]):
                 shown = f"{label} ({suffix})" if label and suffix else label or suffix or UNNAMED
                 yield _number_field(token, shown, name), slice(*token.span("total")) if token["total"] else None
 
@@ -136,6 +137,10 @@ def _number_name(token: re.Match[str], label: str, suffix: str, following: str) 
     name = name_of(label, suffix)
     if name and token["total"] and "_per_" in name.meaning:  # two rates, as in 84/336 tok/s
         return None
+    if name and name.meaning == "step" and _INNER_COUNTER.match(following):
+        return Name("epoch", 50)
+    if name and name.meaning == "step" and "." in token["number"]:  # fairseq's `update` is a share of the epochs
+        return name._replace(preference=name.preference + 10)
     if name and label == "ep":  # beside another name for the epoch, it counts episodes
         return name._replace(preference=name.preference + 10)
     if name is None and token["total"] and not _COUNTS_SAMPLES.match(following):

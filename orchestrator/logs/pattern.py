@@ -22,7 +22,6 @@ class UserPattern(LogFormat):
         self._pattern = compile_pattern(pattern, "The pattern")
         self._epoch: int | None = None
         self._printed_epoch: int | None = None
-        self._offset = 0  # what is added to printed numbers, once they have started over
         self._rank = FirstRank()
         self._under_way: int | None = None
         self._steps_are_timed = bool({"step_seconds", "step_milliseconds"} & set(self._pattern.groupindex))
@@ -46,13 +45,14 @@ class UserPattern(LogFormat):
 
     def _number_epoch(self, printed: int, *, is_summary: bool) -> int:
         """Return the epoch's own number. One that goes back, or is summed up a second time, is another epoch."""
+        number = printed + self.timeline.offset
         if self._epoch is not None and self._printed_epoch is not None:
-            known = self.timeline.epochs.get(printed + self._offset)
+            known = self.timeline.epochs.get(number)
             if printed < self._printed_epoch or (is_summary and known and known.complete):
-                self._offset = self._epoch + 1 - printed
+                number = self._epoch + 1
         self._printed_epoch = printed
-        self.timeline.numberings.add(self._offset)
-        return printed + self._offset
+        self.timeline.note_printed(number, printed)
+        return number
 
     def _take(self, values: dict[str, float]) -> int:
         """Book one match, and return the epoch that is under way after it."""

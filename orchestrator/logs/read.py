@@ -1,185 +1,22 @@
-"""Reading another tool's log into a run: its timings, its warnings, and the failure in which it ends, if any.
+"""Reading another tool's log into a run: its timings, its warnings, and the failure in which it ends, if any."""
 
-An error after which training went on is no failure. A note quotes it, as it does a last line that only looks like one.
-"""
-
-import math
-import re
 from bisect import bisect_right
 from collections import Counter
-from itertools import filterfalse
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from orchestrator.common.errors import UserError
-from orchestrator.common.text import printable, shortened
+from orchestrator.common.text import shortened
+from orchestrator.logs.ending import FailureFinder
 from orchestrator.logs.reader import LogReader
+from orchestrator.logs.runs import Launches, keep_last_stage
 from orchestrator.logs.source import LogStream
-from orchestrator.record.run import ALARM, Failure, FailureKind, Run, numbers_epochs
+from orchestrator.record.run import ALARM, Run
 from orchestrator.warnings.catalogue import Catalogue, load_catalogue
-from orchestrator.warnings.lines import plain_bytes, rank_of
+from orchestrator.warnings.lines import plain_bytes
 from orchestrator.warnings.scanner import WarningScanner
-from workloads.config.errors import OUT_OF_MEMORY
-
-_TAIL_BYTES = 512 << 10
-_ENDING_LINES = 200  # a failure shows within so many lines of the end
-_DETAIL_LINES, _LAST_LINES = 60, 10
-_LINE_CHARACTERS = 1000
-_KINDS: dict[FailureKind, tuple[str, ...]] = {
-    "out_of_memory": ("gpu-oom", "ray-oom", "linux-oom-killer", "slurm-oom"),
-    "hang": ("nccl-watchdog-timeout", "gloo-timeout", "collective-stuck"),
-    "signal": ("shell-killed", "shell-core-dump"),
-    "exit": ("torchrun-child-failed", "launcher-child-failed", "slurm-task-failed"),
-}
-_TRACEBACK = "Traceback (most recent call last)"
-_SURVIVED = re.compile(r"Exception ignored |- Logging error -|\bW\d{4} \d\d:|\bWARNING\b|Error in atexit|Warning: .*:$")
-_CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct cause")
-_EXCEPTION = re.compile(r"(?<![\w.])(?:[A-Za-z_][\w.]{0,150})?(?:Error|Exception|Interrupt|Exit)(?:: ?\S|:? *$)")
-_FRAME = re.compile(r'File "[^"]{0,400}", line \d')
-_MAIN_FRAME = re.compile(r"in (?:<module>|_run_module_as_main)")  # nothing caught an error that came this far
-_NUMBERED_SOURCE = re.compile(r"[-> ]{2,8}\d+ ")  # in IPython's tracebacks
-_LAUNCHER_PREFIX = r"(?:\[[\w:,.-]+\](?:<std\w+>)?: ?|\[[\w:.-]+\] ?|\(\w[^()]{0,60}\) | *\d+: |> ?)?"
-_BARE_ERROR = re.compile(rf"{_LAUNCHER_PREFIX}(?:([A-Za-z_][\w.]{{1,150}}(?:Error|Exception): .*)| +what\(\): +(\S.*))")
-_LOSS, _FEWEST_LOSSES = re.compile(rb"[Ll]oss\W{1,4}\d{1,9}\.\d\d"), 2
-# A logger writes at once, whereas a print may come out of its buffer after the traceback that followed it.
-_STARTS_AGAIN = re.compile(rb"\bINFO\b.{0,80}\b[Ss]tart(?:ing)? training")
-_RAISED = re.compile(r"\w(?:Error|Exception): +[^\s\d]")
-_ALARMS = r"error|fatal|aborted|killed|terminated|crashed|died|failed|out of memory|timed out"
-_NO_METRIC = r"""(?!(?: rate)?[:=\s'"]*\d*\.\d|[:=] ?(?:0|false|none)\b)"""
-_ALARMING = re.compile(rf"{_RAISED.pattern}|(?i:(?<![\w/.-])(?:(?:{_ALARMS})\b{_NO_METRIC}|nan\b(?! it)))")
-_ROUTINE = re.compile(r"(?i)warn(?!.*\bnan\b)|norm\W{1,4}nan|(?:test|train|val)\w* error|code:? 0\b")
-_TIME_LIMIT = re.compile(r"CANCELLED AT \S{1,40} DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT")
-_NODE_LOST = re.compile(r"CANCELLED AT \S{1,40} DUE TO (?:NODE FAILURE|PREEMPTION|JOB REQUEUE)|Node failure on ")
-_CANCELLED = re.compile(r"\* (?:JOB|STEP) \S{1,40} (?:ON \S{1,80} )?CANCELLED AT \S{1,40} (?:DUE to SIGNAL \w+ )?\*")
-_ECHO = re.compile(r"(?:ChildFailed|CalledProcess|BrokenPipe)Error|(?:Process\w+ed|Signal)Exception|handle is closed")
-
-
-class _Error(NamedTuple):
-    follow_on: bool
-    line: int
-    kind: FailureKind
-    message: str
-    first_line: int
-
-
-class FailureFinder:
-    """Keeps the end of a log, and records in the run the error that ended it, if any."""
-
-    def __init__(self, catalogue: Catalogue) -> None:
-        self._catalogue = catalogue
-        self._tail = bytearray()
-
-    def feed(self, data: bytes) -> None:
-        self._tail += data
-        del self._tail[:-_TAIL_BYTES]
-
-    def describe(self, run: Run, lines_since_progress: int) -> None:
-        tail = bytes(self._tail).splitlines()
-        start = max(len(tail) - lines_since_progress, 0)
-        losses = [index for index in range(start, len(tail)) if _LOSS.search(tail[index]) and b"%|" not in tail[index]]
-        restarts = [index for index in range(start, len(tail)) if _STARTS_AGAIN.search(tail[index])]
-        start = max([start, *restarts, *losses[:-_FEWEST_LOSSES]])  # lines without timings show progress too
-        if any(b" CANCELLED AT " in line for line in tail[max(start - _LAST_LINES, 0) : start]):
-            start = max(start - 2 * _LAST_LINES, 0)  # a job goes on for a moment after Slurm has ended it
-        lines = _texts(tail[start:])
-        errors = self._errors(lines[-_ENDING_LINES:])
-        cancelled = [index for index, line in enumerate(lines[-_ENDING_LINES:]) if _CANCELLED.search(line)]
-        # A cancel ends ranks, which then print errors of their own.
-        if cancelled and all(error.line > cancelled[0] and error.kind != "out_of_memory" for error in errors):
-            run.status, run.reason = "interrupted", "Slurm cancelled the job, as scancel does"
-            return
-        if not errors:
-            _note_alarm(run, _texts(tail[max(start - _ENDING_LINES, 0) : start]), lines)
-            return
-        error = min(self._errors(lines))
-        if error.follow_on:  # other ranks may have gone on for a while after the first one failed
-            earlier = _texts(tail)[-len(lines) - _ENDING_LINES :]
-            if not (cause := min(self._errors(earlier), default=error)).follow_on:
-                lines, error = earlier, cause
-        if error.message.startswith("KeyboardInterrupt"):
-            run.status, run.reason = "interrupted", "KeyboardInterrupt"
-            return
-        run.status, run.reason = "failed", error.message
-        if error.kind == "hang":
-            run.facts["ranks_in_log"] = sorted({rank for rank in map(rank_of, tail) if rank is not None})
-        run.failure = Failure(
-            error.kind,
-            error.message,
-            # A rank that reports a timeout is one that waited.
-            rank=None if error.kind == "hang" else rank_of(lines[error.line].encode()),
-            epoch=run.epochs[-1].epoch if run.epochs and numbers_epochs(run) else None,
-            detail="\n".join(lines[error.first_line : error.line + 1][-_DETAIL_LINES:]),
-        )
-
-    def _errors(self, lines: list[str]) -> list[_Error]:
-        scanner = WarningScanner(self._catalogue)
-        scanner.feed("\n".join(lines))
-        errors = {error.line: error for error in _exceptions(lines)}
-        for count in scanner.counts():
-            entry, index = self._catalogue.get(count.id), (count.first_line or 1) - 1
-            if entry and entry.severity == "fatal":
-                error = errors.get(index) or _Error(False, index, "system", lines[index].strip(), max(index - 5, 0))
-                kind = next((kind for kind, ids in _KINDS.items() if entry.id in ids), error.kind)
-                errors[index] = error._replace(follow_on=entry.follow_on, kind=kind)
-        for index, line in enumerate(lines):
-            if _TIME_LIMIT.search(line):
-                errors[index] = _Error(False, index, "time_limit", line.strip(), index)
-            elif _NODE_LOST.search(line):
-                errors[index] = _Error(False, index, "node_lost", line.strip(), index)
-        return list(errors.values())
-
-
-def _texts(lines: list[bytes]) -> list[str]:
-    return [printable(shortened(line.decode(errors="replace"), _LINE_CHARACTERS)) for line in lines if line.strip()]
-
-
-def _note_alarm(run: Run, earlier: list[str], last: list[str]) -> None:
-    """Quote what may have ended a log in which no failure was found, so that it does not pass for a healthy one."""
-    suspects = [*filter(_RAISED.search, earlier), *filter(_ALARMING.search, last)]
-    loss = (run.epochs[-1] if run.epochs else run).metrics.get("loss", 0.0)
-    if not run.status and math.isfinite(loss) and (alarms := list(filterfalse(_ROUTINE.search, suspects))):
-        run.facts[ALARM] = True
-        run.notes.append(f"Sweepbench cannot tell whether this ended the run: {shortened(alarms[-1].strip(), 300)}")
-
-
-def _exceptions(lines: list[str]) -> list[_Error]:
-    """Find the last line of each traceback, and errors that were pasted without theirs."""
-    errors: list[_Error] = []
-    start, survived = None, False
-    for index, line in enumerate(lines):
-        if _TRACEBACK in line:
-            chained = index > 0 and _CHAINED.search(lines[index - 1])
-            start = errors.pop().first_line if chained and errors and not survived else index
-            is_excused = survived if chained else any(map(_SURVIVED.search, lines[max(index - 1, 0) : index + 1]))
-            survived = is_excused and not any(map(_MAIN_FRAME.search, lines[index + 1 : index + 2]))
-        elif start is not None and not _is_source_line(lines, index) and (found := _EXCEPTION.search(line)):
-            if not survived:
-                errors.append(_exception(line[found.start() :], index, start))
-            start = None
-        elif bare := _BARE_ERROR.match(line):
-            errors.append(_exception(bare[1] or bare[2], index, index))
-    if start is not None and not survived:
-        errors.append(_exception(_unnamed_error(lines, start), len(lines) - 1, start))
-    return errors
-
-
-def _unnamed_error(lines: list[str], start: int) -> str:
-    """Describe a traceback that is cut short, or whose exception has an unusual name, by the lines around it."""
-    for index in range(start + 2, len(lines)):
-        if re.match(r"[A-Za-z_][\w.]+(?:: |$)", lines[index]) and _is_source_line(lines, index - 1):
-            return lines[index]
-    before = f" Before it: {lines[start - 1].strip()}" if start and "%|" not in lines[start - 1] else ""
-    return f"The log has a traceback without its error.{before}"
-
-
-def _is_source_line(lines: list[str], index: int) -> bool:
-    follows_frame = _FRAME.search(lines[index - 1]) and "    " in lines[index][:40]
-    return bool(follows_frame or _FRAME.search(lines[index]) or _NUMBERED_SOURCE.match(lines[index]))
-
-
-def _exception(message: str, line: int, first_line: int) -> _Error:
-    kind: FailureKind = "out_of_memory" if OUT_OF_MEMORY.search(message) else "exception"
-    return _Error(bool(_ECHO.search(message)), line, kind, message.strip(), first_line)
 
 
 def read_log(
@@ -191,32 +28,59 @@ def read_log(
 ) -> Run:
     """Read a log's timings, warnings and ending. The run's id is `name`, or else the file's name."""
     file_name = source.name if isinstance(source, Path) else ""
-    reader, catalogue = LogReader(log_format, pattern, file_name), catalogue or load_catalogue()
+    launch = partial(_Launch, partial(LogReader, log_format, pattern, file_name), catalogue or load_catalogue())
     shown = str(source) if isinstance(source, Path) else name or "stdin"
     try:
         if not isinstance(source, Path):
-            return _read(LogStream(source, shown), shown, reader, catalogue)
+            return _read(LogStream(source, shown), shown, launch)
         with source.open("rb") as stream:
-            return _read(LogStream(stream, shown), name or source.name, reader, catalogue)
+            return _read(LogStream(stream, shown), name or source.name, launch)
     except IsADirectoryError:
         raise UserError(f"{shown} is a folder. Name a log file in it.") from None
     except OSError as error:
         raise UserError(f"Cannot read {shown}: {error.strerror or error}. Check the path.") from None
 
 
-def _read(source: LogStream, name: str, reader: LogReader, catalogue: Catalogue) -> Run:
-    scanner, ending = WarningScanner(catalogue), FailureFinder(catalogue)
-    by_epoch: dict[int | None, Counter[str]] = {}
+class _Launch:
+    """Reads what one launch of the program has printed."""
+
+    def __init__(self, new_reader: Callable[[], LogReader], catalogue: Catalogue) -> None:
+        self._reader, self._scanner, self._ending = new_reader(), WarningScanner(catalogue), FailureFinder(catalogue)
+        self._warnings: dict[int | None, Counter[str]] = {}  # by epoch
+
+    def feed(self, data: bytes) -> None:
+        self._ending.feed(data)
+        for epoch, piece in self._reader.read(data):
+            if found := self._scanner.feed_plain(piece, epoch=epoch):
+                self._warnings.setdefault(epoch, Counter()).update(found)
+
+    def result(self) -> Run:
+        run = self._reader.result()
+        run.warnings = self._scanner.counts()
+        _place_warnings(run, self._warnings)
+        keep_last_stage(run)
+        self._ending.describe(run, self._reader.lines_since_progress)
+        return run
+
+
+def _read(source: LogStream, name: str, new_launch: Callable[[], _Launch]) -> Run:
+    launches, previous, latest = Launches(), None, new_launch()
     for data in map(plain_bytes, source.blocks()):
-        ending.feed(data)
-        for epoch, piece in reader.read(data):
-            if found := scanner.feed_plain(piece, epoch=epoch):
-                by_epoch.setdefault(epoch, Counter()).update(found)
-    run = reader.result()
-    run.id, run.warnings = name, scanner.counts()
+        for index, piece in enumerate(launches.split(data)):
+            if index:
+                previous, latest = latest, new_launch()
+            latest.feed(piece)
+    run, which = latest.result(), "Only the last is read."
+    if previous and not run.status and (not run.epochs or run.facts.get("counts_anything")):
+        if (earlier := previous.result()).failure and launches.last_goes_on:
+            run.facts[ALARM] = True
+            which += f" It shows no error, but the one before failed: {shortened(earlier.failure.message, 300)}"
+        elif earlier.epochs or earlier.failure:
+            run, which = earlier, "The last shows no training, so the one before it is read."
+    if previous:
+        run.notes.append(f"The log's opening lines recur, so it seems to hold {launches.count:,} launches. {which}")
+    run.id = name
     run.notes += source.notes
-    _place_warnings(run, by_epoch)
-    ending.describe(run, reader.lines_since_progress)
     return run
 
 

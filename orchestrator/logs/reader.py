@@ -20,6 +20,7 @@ UNKNOWN_FORMAT = "unknown"
 _LINES_READ_IN_FULL = 250_000  # timed ones. Past them, the most frequent kinds are sampled
 _BYTES_FOR_A_LINE = 600  # of a block, for each line that is then read
 _RARE_LINES = 8  # of one shape in a block, such as those that end an epoch
+_CLOSING_LINES = 4  # a bar is drawn again as it closes, and a program says that it is done
 _NAME = r"([\w./-]{1,80})"
 _ARGUMENT = re.compile(rb"[( ](arch|model|batch_size|workers|num_workers|world_size|amp|fp16)='?([\w./-]{1,80})")
 _ARGUMENT_FACTS = {b"arch": "model", b"num_workers": "workers"}
@@ -33,8 +34,9 @@ _PRECISIONS = {b"Using 00bit ": "fp16", b"Using bfloat00 ": "bf16", b"AMP not en
 
 
 class LogReader:
-    def __init__(self, log_format: str | None = None, pattern: str | None = None, file_name: str = "") -> None:
-        self._context = Context(file_name=file_name)
+    def __init__(self, log_format: str | None = None, pattern: str | None = None, file_name: str | None = None) -> None:
+        """`file_name` is None for the output of a program that is running as a workload."""
+        self._context = Context(file_name=file_name or "", trusts_bars=file_name is None or log_format is not None)
         self._losses = LossWatch()
         self._formats = _formats(log_format, pattern, self._context)
         # The generic formats come last, since they would take any line with a field that they know.
@@ -67,6 +69,7 @@ class LogReader:
 
     def result(self) -> Run:
         """Return the run that has been read so far."""
+        self._context.ends_in_progress = self._lines_read - self._progress[-1] <= _CLOSING_LINES
         found = [(log_format, run) for log_format in self._formats if (run := log_format.result())]
         specific = [run for log_format, run in found if not log_format.generic]
         generic = [run for log_format, run in found if log_format.generic and not log_format.unsure]

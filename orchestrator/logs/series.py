@@ -183,7 +183,10 @@ class Series:
         """Return by how much the counter has risen at each row."""
         pairs = list(pairwise(self.rows))
         rises = [0 if one.counter is None else (other.counter or 0) - one.counter for one, other in pairs]
-        if self.counts_steps and min(rises, default=0) < 0:  # it starts anew in each epoch
+        if not self.counts_steps:  # the time between two runs is no epoch's
+            printed = pairwise(row.values.get("epoch", row.epoch) for row in self.rows)
+            rises = [rise if one < other else 0 for rise, (one, other) in zip(rises, printed, strict=True)]
+        elif min(rises, default=0) < 0:  # it starts anew in each epoch
             rises = [rise if one.epoch == other.epoch else 0 for rise, (one, other) in zip(rises, pairs, strict=True)]
         return [None, *(rise if rise > 0 else None for rise in rises)]
 

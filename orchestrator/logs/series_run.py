@@ -22,8 +22,10 @@ _TAKEN_AS = {
     "device_tokens_per_second": "tokens per second on each device",
     "loss": "the loss",
 }
-_UNEVEN_WORK = "Steps differ in length while the rate holds, so they differ in their work."
-_RATE_FALLS = "The printed rate falls to under half of what it was."
+_NOTES_OF_FACTS = {
+    "uneven_work": "Steps differ in length while the rate holds, so they differ in their work.",
+    ALARM: "The printed rate falls to under half of what it was.",
+}
 
 
 def run_of_series(format_name: str, every: list[Series], context: Context, *, is_numbered: bool) -> Run | None:
@@ -33,6 +35,7 @@ def run_of_series(format_name: str, every: list[Series], context: Context, *, is
     timeline, notes = LogEpochs(), []
     timeline.is_numbered = is_numbered
     taken: dict[str, str] = {}
+    facts: dict[str, bool] = {}
     for counts_steps in (True, False):
         if not (rivals := [pair for pair in timed if pair[0].counts_steps == counts_steps]):
             continue
@@ -40,7 +43,7 @@ def run_of_series(format_name: str, every: list[Series], context: Context, *, is
         notes += [timing.doubt] if timing.doubt else []
         if not _merit((series, timing))[0]:
             continue
-        used = _trusted_fields(series, timing, notes)
+        used = _trusted_fields(series, timing, notes, facts)
         taken |= {what: f"`{series.fields[name].label}`" for name, what in _TAKEN_AS.items() if name in used}
         if timing.source:
             taken["the time of a step" if counts_steps else "the time of an epoch"] = timing.source
@@ -56,7 +59,8 @@ def run_of_series(format_name: str, every: list[Series], context: Context, *, is
     if not timeline.epochs:
         return Run(id="log", format="unknown", notes=notes) if notes else None
     run = timeline.run(format_name)
-    run.facts |= {fact: True for fact, note in (("uneven_work", _UNEVEN_WORK), (ALARM, _RATE_FALLS)) if note in notes}
+    run.facts |= facts
+    notes += [_NOTES_OF_FACTS[fact] for fact in facts]
     run.epochs.sort(key=lambda epoch: epoch.epoch)
     mark_passed_epochs(run.epochs)
     note_stall(run, max(timing.longest_wait for _, timing in timed))
@@ -92,7 +96,7 @@ def _merit(pair: tuple[Series, Timing]) -> tuple[bool, bool, bool, int]:
     return has_times or has_rates, has_times, says_what_it_is, len(series.rows)
 
 
-def _trusted_fields(series: Series, timing: Timing, notes: list[str]) -> set[str]:
+def _trusted_fields(series: Series, timing: Timing, notes: list[str], facts: dict[str, bool]) -> set[str]:
     """Hold each rate against the times, and note what that shows. One that only climbs is a mean since the start."""
     trusted = set(series.fields)
     for name in series.fields.keys() & RATES if series.counts_steps else ():
@@ -104,15 +108,16 @@ def _trusted_fields(series: Series, timing: Timing, notes: list[str]) -> set[str
             trusted.remove(name)
             notes.append(f"The field `{series.fields[name].label}` climbs while the steps hold, so it was not used.")
         elif len(pairs) < 2 and printed and 2 * min(printed[printed.index(max(printed)) :]) < max(printed):
-            notes.append(_RATE_FALLS)
-        elif len(pairs) > _FEWEST_RATES and not series.fields[name].name.is_mean and _UNEVEN_WORK not in notes:
+            facts[ALARM] = True
+        elif len(pairs) > _FEWEST_RATES and not series.fields[name].name.is_mean:
             low, *_, high = quantiles(times[1:], n=10)
             if high > _UNEVEN_RATIO * low and min(rates[1:]) > median(rates) / _STEADY_RATIO:
-                notes.append(_UNEVEN_WORK)
+                facts["uneven_work"] = True
     return trusted
 
 
 def _add_epochs(timeline: LogEpochs, series: Series, timing: Timing) -> None:
+    is_first = not timeline.epochs
     for row, seconds in zip(series.rows, timing.seconds, strict=True):
         epoch = timeline.epoch(row.epoch)
         if series.counts_steps:
@@ -121,8 +126,8 @@ def _add_epochs(timeline: LogEpochs, series: Series, timing: Timing) -> None:
             epoch.epoch_seconds, epoch.complete = seconds, True
         if "loss" in row.values:
             epoch.metrics["loss"] = row.values["loss"]
-        if "epoch" in row.values:
-            timeline.numberings.add(row.epoch - math.ceil(row.values["epoch"]))
+        if "epoch" in row.values and is_first:
+            timeline.note_printed(row.epoch, math.ceil(row.values["epoch"]))
 
 
 def _add_steps(timeline: LogEpochs, series: Series, timing: Timing, context: Context) -> dict[str, str]:
@@ -137,7 +142,8 @@ def _add_steps(timeline: LogEpochs, series: Series, timing: Timing, context: Con
     usual = median(filter(None, times)) if any(times) else 0.0
     if series.rows[0].epoch <= 1 or context.start_seen:
         firsts = [seconds or 0.0 for row, seconds in zip(series.rows[:2], times, strict=False) if row.counter in (0, 1)]
-        if firsts and (firsts[0] or firsts[-1] > _PAUSED_RATIO * usual):  # a clock cannot time the line of step 0
+        # A first line that is far quicker times no whole step. A clock cannot time the line of step 0.
+        if firsts and (_PAUSED_RATIO * firsts[0] > usual or firsts[-1] > _PAUSED_RATIO * usual):
             timeline.warmup_seconds = firsts[0] or firsts[-1]
     for index, (row, seconds, wait) in enumerate(zip(series.rows, times, waits, strict=True)):
         epoch = timeline.epoch(row.epoch)

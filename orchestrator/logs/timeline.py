@@ -9,6 +9,7 @@ from orchestrator.record.run import ALARM, UNNUMBERED, Epoch, Run, Warmup
 MAX_STEPS = 2_000_000
 MAX_EPOCHS = 20_000
 _STALL_SECONDS, _STALL_STEPS = 120, 20
+STAGE = "last_stage"  # a fact of a log with several: how many, where the last begins, and how it was renumbered
 RATES = ("samples_per_second", "tokens_per_second", "device_tokens_per_second")
 
 
@@ -17,7 +18,10 @@ class LogEpochs:
         self.epochs: dict[int, Epoch] = {}
         self.warmup_seconds: float | None = None
         self.is_numbered = True  # or else epochs are counted from the top of a log that may begin anywhere
-        self.numberings: set[object] = set()  # one for each run of numbers, such as what was added to the printed ones
+        self.offset = 0  # what is added to the printed numbers, so that they go on rising once they start over
+        self._printed: tuple[int, int] | None = None  # the latest epoch's number, and how many were planned
+        self._restarts = 0
+        self._stage: dict[str, int | None] = {}
         self.lines, self.full = 0, False
         self._max_steps = max_steps
         self._stride = 1
@@ -33,10 +37,28 @@ class LogEpochs:
     def number_at(self, printed: bytes, step: int) -> int:
         """Return the number of a line's epoch. Where none is printed, one begins whenever the steps start over."""
         self.is_numbered = bool(printed)
-        if printed or not self.epochs:
-            return int(printed or 1)
-        latest = next(reversed(self.epochs.values()))
-        return latest.epoch + starts_over(step, latest.last_step)
+        latest = next(reversed(self.epochs.values()), None)
+        if not printed:
+            return latest.epoch + starts_over(step, latest.last_step) if latest else 1
+        number = int(printed) + self.offset
+        if latest and number < latest.epoch:
+            if (known := self.epochs.get(number)) and not starts_over(step, known.last_step):
+                return number  # a rank that lags
+            number = latest.epoch + 1
+        if number not in self.epochs:
+            self.note_printed(number, int(printed))
+        return number
+
+    def note_printed(self, number: int, printed: int, planned: int = 0) -> None:
+        """Note the number that the log gives an epoch. One that falls, or another plan, begins a stage."""
+        if self._printed and not self.full and (number - printed, planned) != (self.offset, self._printed[1]):
+            self._restarts += 1
+            if printed < self._printed[0] or planned != self._printed[1]:
+                count = (self._stage.get("count") or 1) + 1
+                self._stage = {"count": count, "first_epoch": number, "offset": number - printed}
+            elif self._stage:
+                self._stage["offset"] = None  # the same number recurs within it
+        self.offset, self._printed = number - printed, (printed, planned)
 
     def add_step(self, epoch: Epoch, step: int | None, seconds: float, wait_seconds: float | None = None) -> None:
         if self._keeps_line(epoch):
@@ -55,10 +77,11 @@ class LogEpochs:
         run = Run(id="log", format=format_name, epochs=[_copy(epoch) for epoch in self.epochs.values()])
         if self.warmup_seconds is not None:
             run.warmups.append(Warmup(self.warmup_seconds))
-        if (restarts := len(self.numberings) - 1) > 0:
-            run.facts["restarts"] = restarts
-            run.notes.append(f"The numbers start over {counted(restarts, 'time')}. All runs or stages are read as one.")
-        if not self.is_numbered or restarts > 0:
+        if self._restarts:
+            run.notes.append(f"The numbers start over {counted(self._restarts, 'time')}.")
+        if self._stage:
+            run.facts[STAGE] = dict(self._stage)
+        if not self.is_numbered or self._restarts:
             run.facts[UNNUMBERED] = True
         if self._stride > 1:
             run.notes.append(f"The log has {self.lines:,} timed lines. One in {self._stride} was kept.")

@@ -122,7 +122,7 @@ def _known_name(words: list[str], unit: float | None) -> Name | None:
             is_mean = bool(before & {*known.means})
             unit = unit or (1.0 if ending in known.in_seconds else None)
             is_whole = before <= {*known.fillers}
-            preference += 100 * (not is_whole if meaning == "loss" else is_mean)
+            preference += 20 * (not is_whole if meaning in ("loss", "step") else is_mean)
             return Name(meaning, preference, unit, is_mean, is_whole)
     return None
 

@@ -241,7 +241,8 @@ warnings:
       - 'Warning: CUDA initialization: '
       - 'Warning: HIP initialization: '
       - GPU available but not used
-    meaning: PyTorch could not start the GPU's driver or was not asked to, so a program that can do without uses the CPU.
+      - 'GPU available: False, used: False'
+    meaning: PyTorch found no GPU, could not start its driver or was not asked to, so a program that can do without uses the CPU.
     remedy: Check that the driver suits this build, that the job may open the GPU, and that the program asks for it.
     source: torch c10/cuda/CUDAFunctions.cpp, pytorch-lightning trainer/setup.py
 

@@ -14,7 +14,7 @@ _HOST_WARNINGS = ("ray-oom", "linux-oom-killer", "slurm-oom", "loader-shm", "tf-
 _ON_DEVICE = re.compile(
     r"(CUDA|HIP|GPU)( error)?:? out of memory|(torch|cupy)\.[\w.]*OutOfMemoryError|ResourceExhaustedError|GPU_\d+_bfc"
     r"|(CUDA|HIP)_ERROR_OUT_?OF_?MEMORY|hipErrorOutOfMemory|cudaErrorMemoryAllocation|_ALLOC_FAILED|StatusAllocFailed"
-    r"|(cuda|hip|rocm)(?!\w*Host).{0,40}out of memory|\b[NX]PU out of memory",
+    r"|(cuda|hip|rocm)(?!\w*Host).{0,40}out of memory|\b[NX]PU out of memory|bytes of device memory",
     re.IGNORECASE,
 )
 _BY_HOST_ALLOCATOR = re.compile(r"by allocator (mkl)?cpu|DefaultCPUAllocator")

@@ -60,7 +60,7 @@ def _timed_warmup(case: Case) -> _Start | None:
 def _first_epoch(case: Case) -> _Start | None:
     """Compare the first epoch with later ones, since a log that times only epochs has its warm-up in the first."""
     timed = list(case.epoch_seconds.items())
-    if not case.is_log or len(timed) < 2 or not case.starts_run:
+    if not case.is_log or len(timed) < 2 or not case.starts_run or timed[0][0] != case.run.epochs[0].epoch:
         return None
     first, later = timed[0][1], median(seconds for _, seconds in timed[1:])
     return _Start(first, later, f"The first epoch took {duration(first)}, and later ones {duration(later)}.")

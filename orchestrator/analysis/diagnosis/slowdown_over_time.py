@@ -44,7 +44,7 @@ class _Stretch:
 
 
 def find(case: Case) -> Finding | None:
-    if only_work_differs(case) or _has_stages(case):
+    if only_work_differs(case) or case.run.facts.get("counts_anything"):
         return None
     unit, stretches = _stretches(case)
     slow = _lasting(case, stretches) or _brief(case, stretches)
@@ -75,14 +75,6 @@ def only_work_differs(case: Case) -> bool:
         return False
     first, last = case.epochs[0].epoch.mean_step_seconds, case.epochs[-1].epoch.mean_step_seconds
     return bool(first and last and last < _HOLDING_RATIO * first)
-
-
-def _has_stages(case: Case) -> bool:
-    """Tell whether a log holds several runs or stages, such as one with frozen layers.
-
-    A program that starts over for every epoch, as one that calls Keras's fit() in a loop does, is still one run.
-    """
-    return bool(0 < case.run.facts.get("restarts", 0) < len(case.run.epochs) - 1)
 
 
 def _falling_rate(case: Case) -> Finding | None:
@@ -214,10 +206,15 @@ def _reading(case: Case) -> tuple[str, str, str]:
         watch = "rocm-smi --showtemp --showclocks --showpower --showpids"
     else:
         watch = "nvidia-smi -q -d PERFORMANCE,TEMPERATURE,PIDS || rocm-smi --showtemp --showclocks --showpids"
+    builds_up = "Something builds up: heat, memory, state that is kept between steps, or another user of the device."
+    if case.is_log:
+        return (
+            watch,
+            f"{builds_up} Or the program has more work to do, such as more data or layers that it has unfrozen.",
+            "Run this while the job is slow. A low clock means heat or power; a second process means sharing.",
+        )
     return (
-        watch if case.is_log else reproduce(case.run, "repeats=3"),
-        "Something builds up: heat, memory, state that is kept between steps, or another user of the device.",
-        "Run this while the job is slow. A low clock means heat or power; a second process means sharing."
-        if case.is_log
-        else "If every fresh process slows at the same epoch, the cause is in the program; if not, in the machine.",
+        reproduce(case.run, "repeats=3"),
+        builds_up,
+        "If every fresh process slows at the same epoch, the cause is in the program; if not, in the machine.",
     )

@@ -25,7 +25,7 @@ _FEW_LINES, _LONGER_THAN_WARMUP_SECONDS = 4, 300.0
 
 
 def find(case: Case) -> Finding | None:
-    if case.loader_only or case.run.facts.get("uneven_work"):
+    if case.loader_only or case.run.facts.get("uneven_work") or case.run.facts.get("counts_anything"):
         return None
     return _mostly_stalls(case) or _seen_stalls(case) or _unprinted_stalls(case)
 

@@ -18,8 +18,8 @@ from orchestrator.common.text import duration
 from orchestrator.logs.format import Context, LogFormat
 from orchestrator.logs.line import LOSS, Line, clock_seconds, number
 from orchestrator.logs.means import cumulative_mean, steps_from_cumulative
-from orchestrator.logs.timeline import MAX_STEPS, LogEpochs, note_pauses, note_stall, starts_over
-from orchestrator.record.run import Epoch, Run
+from orchestrator.logs.timeline import MAX_EPOCHS, MAX_STEPS, LogEpochs, note_pauses, note_stall, starts_over
+from orchestrator.record.run import UNNUMBERED, Epoch, Run
 
 _RATE = r"<_>(?:<num>|\?) ?(s/)?([A-Za-z]{1,12})(?:/s)?"
 _TQDM = rf"(?<![\d./])<int>(?:/<int>|[A-Za-z]{{1,12}}) \[<clock>(?:(?:<|&lt;)(?:<clock>|\?))?,{_RATE}(?=[,\]])"
@@ -31,11 +31,13 @@ _OTHER_WORK = re.compile(
     rb"|(?:down|up)?loading|map|filter|decode|scanning|caching|class +images)(?![\w=/.-]| ?(?:loss|acc))"
     rb"|^\W{0,9}(?:\w*\d\W{1,9})?(?!\w*train|\w*tun|fit|learn|optimi|run|process|warn)[a-z]+ing\b(?!.*(?:epoch|loss|step))"
 )
-_TRAINING = re.compile(rb"(?i)epoch|train|iter|step|batch|loss|^ *\d+/\d+ ")
+_TRAINING = re.compile(rb"(?i)epoch|train|iter|step|batch|loss|^ *\d+/\d+ |[a-z] ?[:=] ?-?\d+\.\d\d")
+_OF_STEPS, _OF_EPOCHS = re.compile(rb"(?i)iter|step|batch"), re.compile(rb"(?i)\W*(?:train\w* )?ep(?:ochs?)?\W*")
 _EPOCH = re.compile(rb"(?i)epoch[ :=#\[(]{0,6}(\d{1,9})( ?/ ?\d)?|^ *(\d{1,9})(/\d+) ")
 _LIGHTNING_MARKS = (b"Sanity Checking", b"Validation sanity check", b"Validation DataLoader", b"TPU available: ")
 _SAMPLE_UNITS = (b"img", b"imgs", b"image", b"images", b"sample", b"samples", b"examples")
 _MAX_GROUPS, _FEW_DRAWS, _SHORT_BAR = 6, 5000, 20
+_FEWEST_BARS, _MANY_BARS, _FEWEST_DRAWS = 3, 10, 5
 _PAUSED_RATIO, _SETTLED_RATIO, _TRAILING_RATIO = 1.5, 1.05, 2.0
 _SETTLING_DRAWS = 30  # after a pause, until tqdm's smoothing has surely forgotten it
 
@@ -43,6 +45,7 @@ _SETTLING_DRAWS = 30  # after a pause, until tqdm's smoothing has surely forgott
 class _Label(NamedTuple):
     other_work: bool
     training: bool
+    description: bytes
     epoch: int | None
     first_epoch: bool
 
@@ -56,6 +59,8 @@ class _Group:
     training: bool = False
     epoch: Epoch | None = None
     label: int | None = None
+    description: bytes = b""
+    draws_at_epoch: int = 0  # of the current bar, those whose step was about the epoch that the log had last named
     draws: int = 0  # of the current bar
     elapsed_seconds: float = 0.0
     earlier_seconds: float = 0.0  # of the bars before it
@@ -122,6 +127,8 @@ class Tqdm(LogFormat):
             epoch = self._begin_bar(group, label, int(total) if total else None, seconds if step == 1 else None)
         self._current, group.restarted, group.rate = group, False, rate
         group.draws += 1
+        named = self.context.named_epoch = self.context.named_epoch if label.epoch is None else label.epoch
+        group.draws_at_epoch += named is not None and -1 <= step - named <= 2
         group.elapsed_seconds = elapsed_seconds
         group.training = group.training or label.training or bool(loss)
         if loss:
@@ -186,7 +193,8 @@ class Tqdm(LogFormat):
     def _is_new_bar(self, group: _Group, last: int, step: int, label: _Label, elapsed: float, rate: bytes) -> bool:
         if label.epoch is not None and group.label is not None:
             if label.epoch != group.label:
-                return step <= last or elapsed < group.elapsed_seconds or self.lightning
+                is_relabelled = step == last and abs(step - label.epoch) <= 1  # a bar of epochs names each in turn
+                return (step <= last and not is_relabelled) or elapsed < group.elapsed_seconds or self.lightning
             return group.restarted and step < last
         if step == last:  # a redraw, unless the log keeps only each bar's last line
             is_last_line = group.draws == 1 and rate != group.rate and step > 1
@@ -205,9 +213,10 @@ class Tqdm(LogFormat):
             group.timeline.warmup_seconds = first_step_seconds
         group.epoch, group.label, group.draws, group.validating_until = group.timeline.epoch(number), label.epoch, 0, 0
         group.epoch.total_steps, group.epoch.last_step, group.settling_draws = total, None, 0
-        if label.epoch is not None and not group.timeline.full:
-            group.timeline.numberings.add(number - label.epoch)
-        group.timeline.is_numbered = bool(group.timeline.numberings)
+        group.description, group.draws_at_epoch = label.description, 0
+        group.timeline.is_numbered = label.epoch is not None
+        if label.epoch is not None:
+            group.timeline.note_printed(number, label.epoch)
         return group.epoch
 
     def result(self) -> Run | None:
@@ -218,6 +227,12 @@ class Tqdm(LogFormat):
         outer = max(groups, key=_merit)
         group = max((inner for inner in groups if _is_nested(inner, outer)), key=_merit, default=outer)
         run = group.timeline.run(Lightning.name if self.lightning else self.name)
+        if self._counts_epochs(group, run.epochs[-1]):
+            return _as_epochs(run)
+        self.unsure = not outer.training
+        if self.unsure and not self._may_be_training(group, run):
+            note = "A progress bar was not read, since nothing shows that it counts training. `--format tqdm` reads it."
+            return Run(id="log", format="unknown", notes=[note])
         if len(run.epochs) == 1 and not group.timeline.is_numbered and not self.lightning:
             self._divide_whole_run(run, group)
         if not self.lightning and not run.epochs[-1].complete:
@@ -231,11 +246,30 @@ class Tqdm(LogFormat):
             if group.unit in _SAMPLE_UNITS and epoch.step_seconds:
                 run.facts["step_unit"] = "sample"
                 epoch.metrics["samples_per_second"] = len(epoch.step_seconds) / sum(epoch.step_seconds)
-        self.unsure = not outer.training
-        if self.unsure:
-            run.facts["counts_anything"] = True
+        says_steps = group.label is not None or _OF_STEPS.search(group.description + group.unit)
+        is_of_steps = says_steps or self.lightning or self.context.trainer.latest or len(run.epochs) >= _FEWEST_BARS
+        if self.unsure or not is_of_steps:
+            run.facts.setdefault("step_unit", "unknown")
+            run.facts["counts_anything"] = self.unsure
             run.notes.append("The progress bar does not say what it counts, which may not be training steps.")
         return run
+
+    def _counts_epochs(self, group: _Group, bar: Epoch) -> bool:
+        """Tell a bar of epochs by its words, or by the epochs that the log names, which then keep up with its steps."""
+        bars, last, named = len(group.timeline.epochs), bar.last_step or 0, self.context.named_epoch
+        if self.lightning or self.context.trainer.latest or group.unit.lower() in (b"ep", b"epoch", b"epochs"):
+            return group.unit.lower().startswith(b"ep")
+        says_epochs = bars == 1 and _OF_EPOCHS.fullmatch(group.description) and (bar.total_steps or 0) <= _SHORT_BAR
+        keeps_up = group.draws_at_epoch > max(0.8 * group.draws, _FEWEST_DRAWS)
+        # What a program prints to a file may come out of its buffer long after the bar has moved on.
+        ends_alike = bar.complete and named is not None and last - named in (0, 1) and group.label is None
+        return bool(says_epochs or ((keeps_up or ends_alike) and last > 2 * bars))
+
+    def _may_be_training(self, group: _Group, run: Run) -> bool:
+        """Tell whether a bar without a label is the one in which the log ends, or recurs as with each epoch."""
+        ends_log = group is self._current and (self.context.has_open_bar or self.context.ends_in_progress)
+        recurs = len(run.epochs) >= (_MANY_BARS if self.context.named_epoch is None else 2)
+        return self.context.trusts_bars or ends_log or recurs
 
     def _divide_whole_run(self, run: Run, group: _Group) -> None:
         """A lone bar that names no epoch may span the run, so its time is an epoch's only if the log says so."""
@@ -261,13 +295,23 @@ class Lightning(Tqdm):
     lightning = True
 
 
+def _as_epochs(run: Run) -> Run:
+    """Make an epoch of each step of the last bar. Earlier bars are then earlier runs."""
+    bar = run.epochs[-1]
+    epochs = [Epoch(*drawn) for drawn in zip(bar.step_numbers, bar.step_seconds, strict=False)][-MAX_EPOCHS:]
+    which = f" Of {len(run.epochs):,} such bars, only the last is read." if run.epochs[1:] else ""
+    notes = [f"The progress bar counts epochs.{which}"]
+    return Run(id="log", format=run.format, epochs=epochs, facts={UNNUMBERED: True}, notes=notes)
+
+
 @lru_cache(maxsize=256)
 def _label(description: bytes) -> _Label:
     description = description.rpartition(b"/s]")[2][-200:]
     found = _EPOCH.search(description)
     epoch = int(found[1] or found[3]) if found else None
     first_epoch = epoch == 0 or (epoch == 1 and found is not None and bool(found[2] or found[4]))
-    return _Label(bool(_OTHER_WORK.search(description)), bool(_TRAINING.search(description)), epoch, first_epoch)
+    is_other_work, is_training = bool(_OTHER_WORK.search(description)), bool(_TRAINING.search(description))
+    return _Label(is_other_work, is_training, description, epoch, first_epoch)
 
 
 @lru_cache(maxsize=1 << 14)

@@ -121,7 +121,10 @@ class NamedFields(LogFormat):
             return
         if b"'epoch': " in line:
             self.context.trainer.add(_values(layout, line))
-        elif not layout.pause and math.isfinite(printed := epoch.parse(line[epoch.span])):
+        elif math.isfinite(printed := epoch.parse(line[epoch.span])):
+            self.context.named_epoch = math.ceil(printed)
+            if layout.pause:
+                return
             self._printed_epoch = math.ceil(printed)
             for series in () if self._is_numbered or printed < 2 else self._series.values():
                 series.end_in_epoch(self._printed_epoch - 1)  # the paste began after that epoch's heading
@@ -153,7 +156,7 @@ class NamedFields(LogFormat):
         if series.counts_steps:
             self._pauses_seen = self.context.pauses
         elif "epoch" in values:
-            self._printed_epoch = row.epoch + 1
+            self._printed_epoch, self.context.named_epoch = row.epoch + 1, printed
         if len(series.rows) > MAX_ROWS:
             del series.rows[1::2]
             series.stride *= 2

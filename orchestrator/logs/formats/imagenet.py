@@ -48,15 +48,14 @@ class ImageNet(LogFormat):
         return [*steps, Line(b" training takes ", self._epoch_time, r"EPOCH <int> training takes <clock>")]
 
     def _epoch_time(self, epoch_number: bytes, clock: bytes) -> None:
-        if epoch := self.timeline.epochs.get(int(epoch_number)):
+        if epoch := self.timeline.epochs.get(int(epoch_number) + self.timeline.offset):
             epoch.epoch_seconds, epoch.complete = clock_seconds(clock), True
 
     def _line(self, step: bytes, total: bytes, named: bytes, bare: bytes, word: bytes, *meters: bytes) -> int | None:
-        if named or bare:
-            return self.take(int(named or bare), int(step), int(total or 0), *meters)
-        return self.take(self.timeline.number_at(b"", int(step)), int(step), int(total or 0), *meters) if word else None
+        return self.take(named or bare, int(step), int(total or 0), *meters) if named or bare or word else None
 
-    def take(self, epoch_number: int, step: int, total: int, *meters: bytes) -> int:
+    def take(self, printed_epoch: bytes, step: int, total: int, *meters: bytes) -> int:
+        epoch_number = self.timeline.number_at(printed_epoch, step)
         time, mean, wait, mean_wait, loss, mean_loss, rate = meters
         epoch, seconds = self.timeline.epoch(epoch_number), number(time)
         if self.timeline.full:
@@ -106,4 +105,4 @@ class Timm(ImageNet):
         return [Line(b"Train:", self._update, _TIMM_POSITION, after=(_TIMM_TIME, DATA, LOSS), needs=1)]
 
     def _update(self, epoch: bytes, step: bytes, total: bytes, time: bytes, rate: bytes, *meters: bytes) -> int:
-        return self.take(int(epoch), int(step), int(total), time, *meters, rate)
+        return self.take(epoch, int(step), int(total), time, *meters, rate)

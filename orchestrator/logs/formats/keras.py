@@ -5,6 +5,7 @@
 3:  600/600 ━━━━━━━━ 12s 20ms/step - loss: 0.1    600/600 - 12s - 20ms/step - loss: 0.1
 """
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -45,7 +46,8 @@ class Keras(LogFormat):
         self._announced_samples: int | None = None  # for the next fit()
         self._samples: int | None = None
         self._counts_samples = False
-        self._drawn = False
+        self._drawn = self._is_old = False
+        self._stride = 0  # the largest number that divides every step drawn
 
     def lines(self) -> list[Line]:
         return [
@@ -53,10 +55,14 @@ class Keras(LogFormat):
             Line(b"0s - ", self._plain, _PLAIN, after=(_METRICS, _PER_STEP), needs=1),
             Line(b"Epoch 0", self._header, _HEADER),
             Line(b"Train on 0", self._size, r"Train on <int> samples"),
+            Line(b" backend.", self._standalone, r"Using (\w{1,12}) backend\."),
         ]
 
     def _size(self, samples: bytes) -> None:
         self._announced_samples = int(samples)
+
+    def _standalone(self, _: bytes) -> None:
+        self._is_old = True
 
     def _header(self, printed_text: bytes, planned_text: bytes) -> int | None:
         printed, planned, bar = int(printed_text), int(planned_text), self._bar
@@ -69,7 +75,7 @@ class Keras(LogFormat):
             self._samples, self._announced_samples = self._announced_samples, None
         self._printed_epoch, self._planned_epochs = printed, planned
         self._bar = self._next_bar(printed)
-        self.timeline.numberings.add((self._bar.epoch.epoch - printed, planned))
+        self.timeline.note_printed(self._bar.epoch.epoch, printed, planned)
         self._bar.starts_run = printed == 1 and bar is None
         return self._bar.epoch.epoch if self._drawn else None
 
@@ -104,7 +110,7 @@ class Keras(LogFormat):
             return None
         if epoch.total_steps not in (None, total):
             return None
-        self._drawn = True
+        self._drawn, self._stride = True, math.gcd(self._stride, step)
         self._counts_samples = self._counts_samples or (total is not None and total == self._samples)
         epoch.last_step, epoch.total_steps, epoch.remaining_seconds = step, total, seconds if total else None
         epoch.step_seconds, epoch.step_numbers = ([per_step], [step]) if per_step else ([], [])
@@ -154,7 +160,12 @@ class Keras(LogFormat):
         self.timeline.is_numbered = self._printed_epoch is not None
         if not self._drawn or not (run := super().result()):
             return None
-        if self._counts_samples:
+        # Before TensorFlow 2.2, fit() on arrays counts samples, and so draws its bar at multiples of the batch size.
+        is_old = self._is_old or any("acc" in epoch.metrics for epoch in run.epochs)
+        if is_old and not self._counts_samples and self._stride != 1:
+            run.facts["step_unit"] = "unknown"
+            run.notes.append("This Keras may count samples or batches, and the log does not say which.")
+        elif self._counts_samples:
             run.facts["step_unit"] = "sample"
             run.notes.append("This Keras counts samples, not batches, so a step here is one sample.")
         return run

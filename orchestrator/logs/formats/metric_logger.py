@@ -85,7 +85,7 @@ class MetricLogger(LogFormat):
         return True
 
     def _total(self, clock: bytes, epoch_text: bytes) -> int | None:
-        if not epoch_text or not (epoch := self.timeline.epochs.get(int(epoch_text))):
+        if not epoch_text or not (epoch := self.timeline.epochs.get(int(epoch_text) + self.timeline.offset)):
             return None
         epoch.epoch_seconds, epoch.complete = clock_seconds(clock), True
         return epoch.epoch

@@ -24,7 +24,7 @@ class OpenMmlab(LogFormat):
 
     def _step(self, epoch_text: bytes, step: bytes, total: bytes, *fields: bytes) -> int:
         time, wait, memory, loss = fields
-        epoch, self.timeline.is_numbered = self.timeline.epoch(int(epoch_text or 1)), bool(epoch_text)
+        epoch = self.timeline.epoch(self.timeline.number_at(epoch_text, int(step)))
         epoch.last_step, epoch.total_steps = int(step), int(total)
         self.timeline.add_step(epoch, epoch.last_step, number(time), number(wait))
         if memory:

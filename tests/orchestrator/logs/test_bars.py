@@ -98,3 +98,35 @@ def test_a_programs_own_lines_are_preferred(read):
 def test_a_bar_from_a_web_page_with_its_loss_in_a_dict(read):
     (epoch,) = read("5%|█ | 5/100 [00:15&lt;04:45,  3.00s/it]{'loss': 1.5}").epochs
     assert (epoch.step_seconds, epoch.remaining_seconds, epoch.metrics) == ([3], 285, {"loss": 1.5})
+
+
+def bar_of(label, total=12, between=""):
+    draws = (f"{label.format(n)} 50%| | {n}/{total} [{n:02}:00<09:00, 60.00s/it]\n" for n in range(1, total + 1))
+    return "".join(draw + between.format(n) for n, draw in enumerate(draws, 1))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        bar_of("Epoch:"),
+        bar_of("Epoch {}/12:"),
+        bar_of("Training:").replace("s/it", "s/epoch"),
+        bar_of("", between="epoch: {}, loss: 0.25\n"),
+        bar_of("") + "".join(f"Epoch {n}: validation accuracy 0.5\n" for n in range(1, 13)),  # out of a buffer
+    ],
+)
+def test_a_bar_of_epochs_times_no_steps(read, text):
+    run = read(text)
+    assert [(epoch.epoch_seconds, epoch.step_seconds) for epoch in run.epochs] == [(60, [])] * 12
+
+
+@pytest.mark.parametrize(("label", "unit"), [("Training:", "unknown"), ("Steps:", None), ("Epoch 40:", None)])
+def test_a_lone_bar_counts_steps_only_if_it_says_so(read, label, unit):
+    run = read(bar_of(label))
+    assert (run.facts.get("step_unit"), run.epochs[0].step_seconds[-1]) == (unit, 60)
+
+
+def test_a_finished_bar_without_a_label_is_not_taken_for_training(read):
+    text = bar_of("") + "the weights are loaded\n" * 9
+    assert read(text).epochs == [] and "--format tqdm" in read(text).notes[0]
+    assert read(text, log_format="tqdm").epochs[0].last_step == 12

@@ -253,3 +253,12 @@ def test_a_warning_does_not_excuse_the_traceback_that_ends_a_log(after, found):
         'WARNING: a large gradient\nTraceback (most recent call last):\n  File "a.py", line 3, in <module>\n    f()\n'
     )
     assert causes(text + after) == found
+
+
+@pytest.mark.parametrize(
+    "counter",
+    ["Iter: [3][{n}/500]", "trainer:after_iter:246 - epoch: 3/9, iter: {n}/500", "update: 0.{n:03}, num_updates: {n}"],
+)
+def test_the_step_is_told_from_other_numbers_of_that_name(counter):
+    found = diagnosed("".join(f"{stamp(2 * n)} {counter.format(n=n)} loss 1.25\n" for n in range(20, 300, 20)))
+    assert (found.step_seconds, found.unfinished_epoch["step"]) == (2, 280)

@@ -148,11 +148,6 @@ def test_a_validation_loss_on_every_line_excuses_no_slow_step(read):
     assert (max(run.epochs[0].step_seconds), run.epochs[0].paused_steps) == (9, [])
 
 
-def test_epochs_that_start_again_are_all_kept(read):
-    run = read("".join(f"epoch {n} took {seconds}s\n" for seconds in (1, 3) for n in (1, 2, 3)))
-    assert [epoch.epoch_seconds for epoch in run.epochs] == [1, 1, 1, 3, 3, 3]
-
-
 @pytest.mark.parametrize(
     ("last", "diverged"),
     [

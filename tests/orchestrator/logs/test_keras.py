@@ -4,7 +4,9 @@ import sys
 import pytest
 from pytest import approx
 
+from orchestrator.logs.reader import LogReader
 from orchestrator.record.summary import summarize
+from orchestrator.warnings.lines import plain_bytes
 
 BAR = "[" + "=" * 30 + "]"
 LINE = "\x1b[32m" + "━" * 20 + "\x1b[0m"
@@ -116,7 +118,10 @@ print(history["loss"][-1])
 """
     monkeypatch.setenv("KERAS_BACKEND", "torch")
     output = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout
-    run = read(output)
+    assert [(epoch.epoch, epoch.total_steps) for epoch in read(output).epochs] == [(1, 3), (2, 3)]
+    reader = LogReader()  # as for a workload, which keeps every stage
+    reader.read(plain_bytes(output))
+    run = reader.result()
     assert [(epoch.epoch, epoch.total_steps, epoch.complete) for epoch in run.epochs] == [
         (1, 4, True),
         (2, 4, True),
@@ -150,3 +155,12 @@ def test_lines_in_markup(read, markup):
 )
 def test_samples_are_told_from_batches(read, text, unit):
     assert read(text).facts.get("step_unit") == unit
+
+
+@pytest.mark.parametrize(("draws", "unit"), [((), "unknown"), ((32, 64), "unknown"), ((1, 2), None)])
+def test_an_old_keras_counts_batches_only_if_its_bar_moves_by_one(read, draws, unit):
+    text = "".join(f"{n}/9000 [>....] - ETA: 9s - loss: 0.5 - acc: 0.5\n" for n in draws)
+    assert (
+        read(f"Epoch 1/2\n{text}9000/9000 [=====] - 9s 1ms/step - loss: 0.5 - acc: 0.5\n").facts.get("step_unit")
+        == unit
+    )

@@ -1,0 +1,113 @@
+"""A file that holds several runs gets the figures and the ending of its last."""
+
+import random
+
+import pytest
+from pytest import approx
+
+from orchestrator.logs import source
+from tests.orchestrator.logs.test_checked_readings import causes, diagnosed, stamp
+from tests.orchestrator.logs.test_excerpts import FRAMES, shown
+
+OPENING = "Loading the data\nBuilding the model\nSeed set to {}\n"
+OOM = FRAMES + "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.\n"
+STEP_LINES = {
+    "imagenet": "Epoch: [{e}][{n}/40] Time {s:.3f} ({s:.3f}) Loss 1.25 (1.25)\n",
+    "metric_logger": "Epoch: [{e}]  [{n}/40]  eta: 0:00:09  loss: 1.25 (1.25)  time: {s:.4f}  data: 0.0001\n",
+    "openmmlab": "Epoch [{e}][{n}/40] lr: 1.0e-01, time: {s:.3f}, data_time: 0.001, loss: 1.25\n",
+    "fields": "epoch {e} | step {n}/40 | step time {s:.3f} s | loss 1.25\n",
+    "tqdm": "Epoch {e}: 50%| | {n}/40 [00:{n:02}<00:09, {s:.2f}s/it, loss=1.25]\n",
+}
+
+
+def training(seconds, epochs=range(1, 4), line=STEP_LINES["fields"]):
+    return "".join(line.format(e=epoch, n=step, s=seconds) for epoch in epochs for step in range(10, 41, 10))
+
+
+@pytest.mark.parametrize("name", STEP_LINES)
+@pytest.mark.parametrize("seed", range(6))
+def test_the_last_of_several_runs_is_read_alone(name, seed):
+    choose, has_opening = random.Random(seed), seed % 2
+    runs = [(choose.choice([1.1, 2.5, 7.0]), choose.randint(3, 5)) for _ in range(choose.randint(2, 4))]
+    texts = [training(seconds, range(1, epochs + 1), STEP_LINES[name]) for seconds, epochs in runs]
+    found = diagnosed(OOM.join(OPENING.format(seed) * has_opening + text for text in texts))
+    assert (found.format, found.step_seconds, found.findings) == (name, approx(runs[-1][0]), [])
+    assert [epoch["epoch"] for epoch in found.epochs] == list(range(1, runs[-1][1] + 1))
+    assert f"{len(runs)} {'launches' if has_opening else 'runs or stages'}" in " ".join(found.notes)
+
+
+@pytest.mark.parametrize("block_bytes", [300, 1000, 1 << 18])
+def test_an_earlier_launch_lends_the_last_neither_its_warnings_nor_its_failure(monkeypatch, block_bytes):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block_bytes)
+    found = diagnosed(OPENING.format(1) + training(2, range(1, 200)) + OOM + OPENING.format(2) + "Killed\n")
+    assert [finding.title for finding in found.findings] == ["Killed, probably for lack of host memory"]
+    assert ([seen["id"] for seen in found.warnings], found.step_seconds) == (["shell-killed"], None)
+
+
+def test_a_last_launch_that_shows_nothing_leaves_the_one_before_to_tell():
+    assert diagnosed(OPENING.format(1) + training(2) + OPENING.format(2)).step_seconds == 2
+    assert causes(OPENING.format(1) + OOM + OPENING.format(2)) == ["out_of_memory"]
+
+
+def test_a_last_launch_that_trains_has_outlived_the_failure_before_it(read):
+    run = read(OPENING.format(1) + OOM + OPENING.format(2) + "epoch 1 loss 1.25\n")
+    assert run.failure is None and "the one before failed: torch.OutOfMemoryError" in run.notes[-1]
+
+
+def test_ranks_and_workers_that_print_the_opening_launch_nothing():
+    text = (
+        OPENING.format(1) * 4 + "".join(training(2, [epoch]) + OPENING.format(1) for epoch in (1, 2)) + training(2, [3])
+    )
+    found = diagnosed(text)
+    assert len(found.epochs) == 3 and "launches" not in " ".join(found.notes)
+
+
+def test_the_time_between_two_runs_is_no_epoch():
+    runs = [(start + 30 * epoch, epoch) for start in (0, 5000) for epoch in range(1, 6)]
+    found = diagnosed("".join(f"{stamp(seconds)} Epoch {epoch}: loss 0.25\n" for seconds, epoch in runs))
+    assert ([epoch["epoch_seconds"] for epoch in found.epochs], found.findings) == ([None, 30, 30, 30, 30], [])
+
+
+@pytest.mark.parametrize(("later", "lines", "doubted"), [(0.9, 20, True), (0.1, 20, False), (0.31, 40, False)])
+def test_a_count_of_steps_that_starts_over_at_another_pace_may_be_another_run(later, lines, doubted):
+    found = diagnosed("".join(f"step {n} step_time {s} s loss 1.25\n" for s in (0.3, later) for n in range(1, 21)))
+    assert (found.steps, found.step_seconds) == (lines, approx(later, rel=0.02))
+    assert (found.findings, bool(found.doubts)) == ([], doubted)
+
+
+def test_of_launches_that_fail_anew_the_last_is_named_and_the_first_quoted():
+    found = diagnosed(FRAMES + "NameError: no torch\n" + FRAMES + "ValueError: bad shape\n")
+    assert found.failure.message == "ValueError: bad shape" and "NameError: no torch" in found.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FRAMES + "ValueError: bad shape\n" + FRAMES + "RuntimeError: NCCL communicator was aborted on rank 1\n",
+        FRAMES + "ValueError: bad shape\n" + FRAMES + "FileNotFoundError: best.pt\n",
+        training(2) + FRAMES + "ValueError: bad shape\n" + FRAMES + "KeyError: 'score'\n",
+    ],
+)
+def test_the_errors_of_peers_and_of_later_programs_hide_no_cause(text):
+    assert diagnosed(text).failure.message == "ValueError: bad shape"
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        ("Keyboard interruption. Leaving early\n" + FRAMES + "ConnectionResetError: by peer\n", "stopped with Ctrl-C"),
+        (FRAMES + "api.SignalException: Process 7 got signal: 2\n", "stopped with Ctrl-C"),
+        (FRAMES + "api.SignalException: Process 7 got signal: 1\n", "A signal ended it"),
+        ("Exception in thread Sender:\n" + FRAMES.replace("<module>", "run") + "Exception: shut down\n", "cannot tell"),
+    ],
+)
+def test_neither_a_signal_nor_a_threads_error_is_a_crash(ending, words):
+    assert causes(training(2) + ending) == [] and words in shown(training(2) + ending)
+
+
+def test_code_that_handles_ctrl_c_is_no_interruption():
+    assert diagnosed(training(2) + "Press Ctrl-C for a KeyboardInterrupt\n  except KeyboardInterrupt:\n").status is None
+
+
+def test_a_failure_after_a_finished_epoch_is_not_placed_in_it():
+    assert diagnosed("epoch 1 took 9 s\nepoch 2 took 9 s\n" + OOM).failure.epoch is None
