@@ -49,7 +49,7 @@ _CANCELLED = re.compile(r"\* (?:JOB|STEP) \S{1,40} (?:ON \S{1,80} )?CANCELLED AT
 _ECHO = re.compile(r"(?:ChildFailed|CalledProcess|BrokenPipe)Error|(?:Process\w+ed|Signal)Exception|handle is closed")
 _AFTERMATH = re.compile(r"(?i)nccl|gloo|collective|connection|timeout|timed out|signal|FileNotFound|checkpoint")
 _CTRL_C = re.compile(r"(?i)^(?!.*\b(?:except|raise|press)\b).*(?:keyboard ?interrupt|interrupted by user|signal: 2\b)")
-_TERMINATED = re.compile(r"SignalException: .*got signal|`Termination signal` is detected")
+_TERMINATED = re.compile(r"SignalException: .*got signal|`Termination signal` is detected|killed by signal: Terminated")
 
 
 class _Error(NamedTuple):

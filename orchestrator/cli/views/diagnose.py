@@ -107,5 +107,6 @@ def _timings(run: Run, unfinished: dict[str, Any] | None) -> str:
     elif not sentences and not run.tables and not run.failure:
         sentences.append("No timings.")
     if run.status == "interrupted" and run.format != "sweepbench":
-        sentences.append("It was stopped with Ctrl-C." if run.reason == "KeyboardInterrupt" else f"{run.reason}.")
+        by_sigint = "It was stopped with Ctrl-C, or by another SIGINT."
+        sentences.append(by_sigint if run.reason == "KeyboardInterrupt" else f"{run.reason}.")
     return " ".join(sentences)

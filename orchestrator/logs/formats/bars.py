@@ -267,7 +267,8 @@ class Tqdm(LogFormat):
 
     def _may_be_training(self, group: _Group, run: Run) -> bool:
         """Tell whether a bar without a label is the one in which the log ends, or recurs as with each epoch."""
-        ends_log = group is self._current and (self.context.has_open_bar or self.context.ends_in_progress)
+        is_cut_short = self.context.has_open_bar and run.epochs[-1].total_steps is not None
+        ends_log = group is self._current and (is_cut_short or self.context.ends_in_progress)
         recurs = len(run.epochs) >= (_MANY_BARS if self.context.named_epoch is None else 2)
         return self.context.trusts_bars or ends_log or recurs
 

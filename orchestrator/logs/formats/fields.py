@@ -203,7 +203,7 @@ def _place_of_step(series: Series, layout: Layout, line: bytes, values: dict[str
     epoch = max(printed, last.epoch)
     if step is not None and last.counter is not None:
         went_back = step <= last.counter
-        if last.epoch - printed == 1 and "epoch" in values and not went_back:
+        if math.ceil(last.values.get("epoch", 0)) - printed == 1 and "epoch" in values and not went_back:
             return None  # a rank that is still in the epoch before
         if went_back and epoch == last.epoch:
             if not starts_over(step, last.counter) or last.counter - step < 2:

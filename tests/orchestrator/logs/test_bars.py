@@ -130,3 +130,9 @@ def test_a_finished_bar_without_a_label_is_not_taken_for_training(read):
     text = bar_of("") + "the weights are loaded\n" * 9
     assert read(text).epochs == [] and "--format tqdm" in read(text).notes[0]
     assert read(text, log_format="tqdm").epochs[0].last_step == 12
+
+
+def test_a_bar_without_a_total_is_not_under_way_once_other_lines_follow(read):
+    bar = "10000it [00:04, 2330.00it/s]\n20000it [00:08, 2330.00it/s]\n"
+    assert read(bar + "the weights are loaded\n" * 9).epochs == []
+    assert read(bar).epochs[0].last_step == 20000

@@ -75,6 +75,12 @@ def test_a_count_of_steps_that_starts_over_at_another_pace_may_be_another_run(la
     assert (found.findings, bool(found.doubts)) == ([], doubted)
 
 
+def test_a_second_stage_under_the_same_epochs_number_is_no_lagging_rank():
+    lines = [f"epoch 1 step {n} step_time {s} s loss 1.25\n" for s in (0.9, 0.3) for n in range(1, 21)]
+    found = diagnosed("".join(lines))
+    assert (found.steps, found.step_seconds) == (20, approx(0.3))
+
+
 def test_of_launches_that_fail_anew_the_last_is_named_and_the_first_quoted():
     found = diagnosed(FRAMES + "NameError: no torch\n" + FRAMES + "ValueError: bad shape\n")
     assert found.failure.message == "ValueError: bad shape" and "NameError: no torch" in found.notes[-1]
@@ -98,6 +104,7 @@ def test_the_errors_of_peers_and_of_later_programs_hide_no_cause(text):
         ("Keyboard interruption. Leaving early\n" + FRAMES + "ConnectionResetError: by peer\n", "stopped with Ctrl-C"),
         (FRAMES + "api.SignalException: Process 7 got signal: 2\n", "stopped with Ctrl-C"),
         (FRAMES + "api.SignalException: Process 7 got signal: 1\n", "A signal ended it"),
+        (FRAMES + "RuntimeError: DataLoader worker (pid 7) is killed by signal: Terminated.\n", "A signal ended it"),
         ("Exception in thread Sender:\n" + FRAMES.replace("<module>", "run") + "Exception: shut down\n", "cannot tell"),
     ],
 )
