@@ -25,10 +25,11 @@ _KINDS: dict[FailureKind, tuple[str, ...]] = {
     "signal": ("shell-killed", "shell-core-dump"),
     "exit": ("torchrun-child-failed", "launcher-child-failed", "slurm-task-failed"),
 }
+_EXPLAINS_SIGNALS = ("out_of_memory", "hang", "exit", "time_limit", "node_lost")  # they end the other processes
 _TRACEBACK = "Traceback (most recent call last)"
 _SURVIVED = re.compile(r"Exception ignored |- Logging error -|\bW\d{4} \d\d:|\bWARNING\b|Error in atexit|Warning: .*:$")
 _IN_THREAD = re.compile(r"Exception in thread |, in _bootstrap_inner")
-_CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct cause")
+_CHAINED = re.compile(r"During handling of the above exception|exception was the direct cause|: Caught \w+ in ")
 _EXCEPTION = re.compile(r"(?<![\w.])(?:[A-Za-z_][\w.]{0,150})?(?:Error|Exception|Interrupt|Exit)(?:: ?\S|:? *$)")
 _FRAME = re.compile(r'File "[^"]{0,400}", line \d')
 _MAIN_FRAME = re.compile(r"in (?:<module>|_run_module_as_main)")  # nothing caught an error that came this far
@@ -42,14 +43,22 @@ _RAISED = re.compile(r"(?:\wError|Exception): +[^\s\d]")
 _ALARMS = r"error|fatal|aborted|killed|terminated|crashed|died|failed|out of memory|timed out"
 _NO_METRIC = r"""(?!(?: rate)?[:=\s'"]*\d*\.\d|[:=] ?(?:0|false|none)\b)"""
 _ALARMING = re.compile(rf"{_RAISED.pattern}|(?i:(?<![\w/.-])(?:(?:{_ALARMS})\b{_NO_METRIC}|nan\b(?! it)))")
-_ROUTINE = re.compile(r"(?i)warn(?!.*\bnan\b)|norm\W{1,4}nan|(?:test|train|val)\w* error|code:? 0\b|cgroup")
+_ROUTINE = re.compile(
+    r"(?i)warn(?!.*\bnan\b)|norm\W{1,4}nan|(?:test|train|val)\w* error|code:? 0\b|cgroup|^#|^Terminated at "
+)
 _TIME_LIMIT = re.compile(r"CANCELLED AT \S{1,40} DUE TO TIME LIMIT|job killed: walltime|TERM_RUNLIMIT")
 _NODE_LOST = re.compile(r"CANCELLED AT \S{1,40} DUE TO (?:NODE FAILURE|PREEMPTION|JOB REQUEUE)|Node failure on ")
 _CANCELLED = re.compile(r"\* (?:JOB|STEP) \S{1,40} (?:ON \S{1,80} )?CANCELLED AT \S{1,40} (?:DUE to SIGNAL \w+ )?\*")
-_ECHO = re.compile(r"(?:ChildFailed|CalledProcess|BrokenPipe)Error|(?:Process\w+ed|Signal)Exception|handle is closed")
+_ECHO = re.compile(
+    r"(?:ChildFailed|CalledProcess|BrokenPipe)Error|(?:Process\w+ed|Signal)Exception|handle is closed|Pin memory"
+)
 _AFTERMATH = re.compile(r"(?i)nccl|gloo|collective|connection|timeout|timed out|signal|FileNotFound|checkpoint")
-_CTRL_C = re.compile(r"(?i)^(?!.*\b(?:except|raise|press)\b).*(?:keyboard ?interrupt|interrupted by user|signal: 2\b)")
-_TERMINATED = re.compile(r"SignalException: .*got signal|`Termination signal` is detected|killed by signal: Terminated")
+_NO_HINT = r"(?!.*\b(?:except|raise|press|use|can|will|if|to stop)\b)"
+_CTRL_C = re.compile(rf"(?i)^{_NO_HINT}.*\b(?:keyboard ?interrupt|interrupted by user|signal: 2\b)")
+_TERMINATED = re.compile(
+    r"(?:Received|Caught|got|killed by) (?:signal:? )?(?:(SIGHUP|Hangup|(?<=: )1)|SIGTERM|Terminated|(?<=: )15)\b"
+    r"|`Termination signal` is detected"
+)
 
 
 class _Error(NamedTuple):
@@ -98,8 +107,8 @@ class FailureFinder:
         if _CTRL_C.search(error.message):
             run.status, run.reason = "interrupted", "KeyboardInterrupt"
             return
-        if _TERMINATED.search(error.message):
-            run.status, run.reason = "interrupted", f"A signal ended it: {error.message.rstrip('.')}"
+        if signal := _TERMINATED.search(error.message):
+            run.status, run.reason = "interrupted", f"A signal ended it: {'SIGHUP' if signal[1] else 'SIGTERM'}"
             return
         run.status, run.reason = "failed", error.message
         if error.kind == "hang":
@@ -129,9 +138,17 @@ class FailureFinder:
                 errors[index] = _Error(False, index, "time_limit", line.strip(), index)
             elif _NODE_LOST.search(line):
                 errors[index] = _Error(False, index, "node_lost", line.strip(), index)
-            elif _CTRL_C.search(line) and not _is_source_line(lines, index):
-                errors.setdefault(index, _Error(False, index, "signal", line.strip(), index))
-        return list(errors.values())
+        signals = [index for index, line in enumerate(lines) if _CTRL_C.search(line) or _TERMINATED.search(line)]
+        others = [error for error in errors.values() if error.line not in signals]
+        if any(error.kind in _EXPLAINS_SIGNALS for error in others):
+            return others
+        signals = [index for index in signals if not _is_source_line(lines, index)]
+        return others + [_Error(False, index, "signal", lines[index], index) for index in signals]
+
+
+def is_aftermath(message: str) -> bool:
+    """Tell whether an error may only follow from another: a peer is lost, or a later program lacks its input."""
+    return bool(_AFTERMATH.search(message) or _ECHO.search(message))
 
 
 def _cause(run: Run, errors: list[_Error]) -> _Error:
@@ -140,12 +157,13 @@ def _cause(run: Run, errors: list[_Error]) -> _Error:
     Errors of several ranks follow each other too, but those are alike, or tell of a lost peer.
     """
     first = min(errors)
-    later = [error for error in errors if error.ends_program and not _AFTERMATH.search(error.message)]
+    later = [error for error in errors if error.ends_program and not is_aftermath(error.message)]
     if not later or (last := max(later)).follow_on or last.line < first.line or last.message[:30] == first.message[:30]:
         return first
     if first.kind != "exception" and not first.ends_program:
         return first  # a library's report of the fault, which the program then raised
-    named, other, word = (first, last, "later") if run.epochs and first.ends_program else (last, first, "earlier")
+    is_first = first.ends_program and (run.epochs or first.kind != "exception")
+    named, other, word = (first, last, "later") if is_first else (last, first, "earlier")
     run.notes.append(f"Another error, perhaps of another launch, stands {word}: {shortened(other.message, 300)}")
     return named
 
@@ -203,6 +221,8 @@ def _is_source_line(lines: list[str], index: int) -> bool:
 
 
 def _exception(lines: list[str], message: str, line: int, first_line: int) -> _Error:
+    if ": " in message.strip() and message.rstrip().endswith(":"):  # the next line has the substance
+        message = " ".join(map(str.strip, [message, *lines[line + 1 : line + 2]]))
     kind: FailureKind = "out_of_memory" if OUT_OF_MEMORY.search(message) else "exception"
     error = _Error(False, line, kind, message.strip(), first_line)
     is_uncaught = any(map(_MAIN_FRAME.search, lines[first_line:line]))

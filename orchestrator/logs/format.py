@@ -16,6 +16,7 @@ class Context:
     facts: dict[str, Any] = field(default_factory=dict)
     start_seen: bool = False  # the log shows the program starting, so its first step is the first of the run
     file_name: str = ""
+    is_live: bool = True  # the output is that of a running workload, whose epochs cannot be taken back once sent
     trusts_bars: bool = True  # the user has said that this is training, so a bar without a label is taken for it
     ends_in_progress: bool = False  # one of the log's last lines is a timed one
     named_epoch: int | None = None  # by the latest line that names one

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from orchestrator.common.errors import UserError
 from orchestrator.common.text import shortened
-from orchestrator.logs.ending import FailureFinder
+from orchestrator.logs.ending import FailureFinder, is_aftermath
 from orchestrator.logs.reader import LogReader
 from orchestrator.logs.runs import Launches, keep_last_stage
 from orchestrator.logs.source import LogStream
@@ -71,8 +71,11 @@ def _read(source: LogStream, name: str, new_launch: Callable[[], _Launch]) -> Ru
                 previous, latest = latest, new_launch()
             latest.feed(piece)
     run, which = latest.result(), "Only the last is read."
-    if previous and not run.status and (not run.epochs or run.facts.get("counts_anything")):
-        if (earlier := previous.result()).failure and launches.last_goes_on:
+    if run.epochs and run.status in ("failed", "interrupted") and launches.opens_again:
+        run.notes.append("The log's opening lines recur after its timings, so its ending may be another launch's.")
+    has_own_ending = run.status and not (run.failure and is_aftermath(run.failure.message))
+    if previous and not has_own_ending and (not run.epochs or run.facts.get("counts_anything")):
+        if (earlier := previous.result()).failure and not (earlier.epochs or run.failure) and launches.last_goes_on:
             run.facts[ALARM] = True
             which += f" It shows no error, but the one before failed: {shortened(earlier.failure.message, 300)}"
         elif earlier.epochs or earlier.failure:

@@ -12,7 +12,7 @@ from orchestrator.logs.format import Context, Line, LogFormat
 from orchestrator.logs.losses import LossWatch
 from orchestrator.logs.pattern import UserPattern
 from orchestrator.logs.registry import FORMATS, PluginFormat
-from orchestrator.logs.timeline import set_median_rates
+from orchestrator.logs.timeline import STAGES, set_median_rates
 from orchestrator.record.run import Run
 from orchestrator.warnings.lines import TO_SHAPE, FirstRank, distinct_shapes_of, rank_of, shapes_of
 
@@ -36,7 +36,8 @@ _PRECISIONS = {b"Using 00bit ": "fp16", b"Using bfloat00 ": "bf16", b"AMP not en
 class LogReader:
     def __init__(self, log_format: str | None = None, pattern: str | None = None, file_name: str | None = None) -> None:
         """`file_name` is None for the output of a program that is running as a workload."""
-        self._context = Context(file_name=file_name or "", trusts_bars=file_name is None or log_format is not None)
+        is_live = file_name is None
+        self._context = Context(file_name=file_name or "", is_live=is_live, trusts_bars=is_live or bool(log_format))
         self._losses = LossWatch()
         self._formats = _formats(log_format, pattern, self._context)
         # The generic formats come last, since they would take any line with a field that they know.
@@ -86,6 +87,8 @@ class LogReader:
         if skipped := self._dispatcher.skipped_shapes:
             run.notes.append(f"Very many lines differ in their words, so {skipped:,} were not searched for timings.")
         run.facts = self._context.facts | run.facts
+        if self._context.is_live:
+            run.facts.pop(STAGES, None)
         run.environment.device_model = run.facts.pop("device_model", None)
         return run
 

@@ -5,79 +5,114 @@ the numbers of the epochs start over with each fold or stage.
 """
 
 import re
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
-from itertools import compress, pairwise, takewhile
+from itertools import pairwise, takewhile
 from statistics import quantiles
 
 from orchestrator.common.text import duration
-from orchestrator.logs.timeline import RATES, STAGE, set_median_rates
+from orchestrator.logs.timeline import RATES, STAGES, set_median_rates
 from orchestrator.record.run import ALARM, UNNUMBERED, Run, numbers_epochs
-from orchestrator.warnings.lines import distinct_shapes_of, shapes_of
+from orchestrator.warnings.lines import TO_SHAPE, distinct_shapes_of, shapes_of
 
-_WORK = re.compile(rb"[Ll]oss\W{1,4}\d{1,9}\.\d\d|Traceback \(most|\bKilled\b|(?i:epoch)\W{1,4}\d.{0,80}%\|")
-_WORDS = re.compile(rb"[A-Za-z]{3}.{0,80}?[ _:=][A-Za-z]{2}")
-_EPOCH = re.compile(rb"(?i)(?<![\w-])epoch[ :\[#]{1,4}(\d{1,9})")
-_FEWEST_OPENING_LINES, _MOST_OPENING_LINES = 3, 30
-_NEAR_BYTES, _NEAR_LINES = 64 << 10, 200
+_PROGRESS = re.compile(rb"[Ll]oss\W{1,4}\d{1,9}\.\d\d|(?i:epoch)\W{1,4}\d.{0,80}%\|")
+_ERROR = re.compile(rb"Traceback \(most|\bKilled\b| CANCELLED AT ")
+_COUNTER = re.compile(rb"(?i)(?<![\w-])(?:(epoch)|(?:global_)?step|iter(?:ation)?)\W{1,4}(\d{1,9})")
+_EVALUATION = re.compile(rb"(?i)\b(?:e?val|test|best)")
+_WORDS = re.compile(rb"(?!#|.*%\|).*?[A-Za-z]{3}.{0,80}?[ _:=][A-Za-z]{2}")  # no table's heading, and no bar
+_FEWEST_OPENING_LINES, _MOST_OPENING_LINES, _FIRST_LINES = 3, 30, 200
+_NEAR_BYTES, _LINE_BYTES = 32 << 10, 400
 _OTHER_PACE_RATIO = 1.3  # between the nearer quartiles of the steps on either side
 _FEWEST_LINES, _LINES_COMPARED = 8, 30
 
 
 class Launches:
-    """Cuts a log where most of its opening lines recur after some training or an error."""
+    """Cuts a log where most of its opening lines recur, after an error or with counters that have gone back.
+
+    The lines alone prove nothing, since a loader's new workers print them too.
+    """
 
     def __init__(self) -> None:
         self.count = 1
-        self._opening: set[bytes] | None = None  # the shapes of those lines
+        self._opening: set[bytes] = set()  # the shapes of those lines
+        self._needed = 0  # how many of them are most
         self._before = b""  # the end of what this launch has printed
 
     @property
     def last_goes_on(self) -> bool:
-        """Whether the latest launch has printed a loss or an epoch, or else far more than an opening."""
-        return bool(_WORK.search(self._before) or _EPOCH.search(self._before)) or len(self._before) >= _NEAR_BYTES // 4
+        """Whether the latest launch has printed a loss or a counter, or else far more than an opening."""
+        return bool(_PROGRESS.search(self._before) or _COUNTER.search(self._before) or self._before[_NEAR_BYTES // 2 :])
+
+    @property
+    def opens_again(self) -> bool:
+        """Whether the opening lines follow the last progress, with nothing to prove that they are a launch's."""
+        shapes = self._before.translate(TO_SHAPE).splitlines()
+        last = [*takewhile(lambda shape: not _PROGRESS.search(shape), reversed(shapes))]
+        return len(last) < len(shapes) and len(self._opening.intersection(last)) >= self._needed
 
     def split(self, data: bytes) -> list[bytes]:
         """Return a block in pieces. Each but the first starts a launch, and only its last two launches are kept."""
-        if self._opening is None:
-            head = takewhile(lambda shape: not _WORK.search(shape), shapes_of(data)[:_NEAR_LINES])
-            worded = dict.fromkeys(shape for shape in head if _WORDS.search(shape[:200]) and b"%|" not in shape)
+        if not self._needed:
+            head = takewhile(lambda shape: not any(_kind(shape)[:2]), shapes_of(data)[:_FIRST_LINES])
+            worded = dict.fromkeys(shape for shape in head if _WORDS.match(shape[:200]))
             self._opening = set([*worded][:_MOST_OPENING_LINES])
-        needed = max(len(self._opening) // 2 + 1, _FEWEST_OPENING_LINES)
-        pieces = [data]
-        if len(self._opening & distinct_shapes_of(data)) >= needed:
+            self._needed = max(len(self._opening) // 2 + 1, _FEWEST_OPENING_LINES)
+        pieces, earlier = [data], self._before.translate(TO_SHAPE).splitlines()
+        if len((self._opening & distinct_shapes_of(data)) | self._opening.intersection(earlier)) >= self._needed:
             lines = data.splitlines(keepends=True)
-            starts = [*self._starts(lines, shapes_of(data), self._opening, needed)]
+            found = _starts(self._before.splitlines() + lines, earlier + shapes_of(data), self._opening, self._needed)
+            starts = [max(index - len(earlier), 0) for index in found]
             self.count += len(starts)
             pieces = [b"".join(lines[start:end]) for start, end in pairwise([0, *starts, len(lines)])]
         self._before = ((self._before if len(pieces) == 1 else b"") + pieces[-1])[-_NEAR_BYTES:]
         return pieces if len(pieces) <= 3 else [b"", *pieces[-2:]]
 
-    def _starts(self, lines: list[bytes], shapes: list[bytes], opening: set[bytes], needed: int) -> Iterator[int]:
-        has_work = {shape for shape in set(shapes) if _WORK.search(shape)}
-        has_worked = bool(_WORK.search(self._before))
-        met: dict[bytes, int] = {}  # the opening lines since the latest work, each with its first place
-        for index in compress(range(len(lines)), map((opening | has_work).__contains__, shapes)):
-            if shapes[index] in has_work:
-                has_worked, met = True, {}
-            elif has_worked and met.setdefault(shapes[index], index) == index and len(met) == needed:
-                first = min(met.values())
-                before, after = lines[max(first - _NEAR_LINES, 0) : first], lines[index : index + _NEAR_LINES]
-                if not _goes_on(self._before + b"".join(before), b"".join(after)):
-                    yield first
+
+def _starts(lines: list[bytes], shapes: list[bytes], opening: set[bytes], needed: int) -> Iterator[int]:
+    """Yield the index of each line at which a launch starts."""
+    kinds = {shape: _kind(shape[:_LINE_BYTES]) for shape in set(shapes)}
+    met: dict[bytes, int] = {}  # the opening lines since the latest progress or error, each with its first place
+    place, reached, has_failed = [0, 0], [0, 0], False  # the epoch and the step: now, and at the latest progress
+    for index, (shape, (is_error, is_progress, counts)) in enumerate(
+        zip(shapes, map(kinds.__getitem__, shapes), strict=True)
+    ):
+        for is_epoch, number in _COUNTER.findall(lines[index], 0, _LINE_BYTES) if counts else ():
+            place[not is_epoch] = int(number)
+        if shape in opening:
+            met.setdefault(shape, index)
+        if len(met) >= needed and (has_failed or (is_progress and place < reached)):
+            yield min(met.values())
+            met, reached, has_failed = {}, [0, 0], False
+        if is_error:
+            met, has_failed = {}, True
+        elif is_progress:  # a bar is drawn again after an error
+            met, reached, has_failed = {}, [*place], has_failed and b"%|" in shape
 
 
-def _goes_on(before: bytes, after: bytes) -> bool:
-    """Tell whether the epochs count on, as where a run resumes, or where new workers of a loader print the opening."""
-    earlier, later = _EPOCH.findall(before[-_NEAR_BYTES // 4 :]), _EPOCH.search(after)
-    return bool(earlier and later and int(later[1]) > 1 and 0 <= int(later[1]) - int(earlier[-1]) <= 1)
+def _kind(shape: bytes) -> tuple[bool, bool, bool]:
+    """Tell whether such a line reports an error, shows progress, and has counters of training."""
+    counter = _COUNTER.search(shape)
+    counts = counter is not None and not _EVALUATION.search(shape, 0, counter.end())
+    return bool(_ERROR.search(shape)), bool(_PROGRESS.search(shape)), counts
 
 
 def keep_last_stage(run: Run) -> None:
     """Leave out the epochs before the numbers last started over, or before a change of pace where there are none."""
-    if stage := run.facts.pop(STAGE, None):
-        run.notes.append(f"Only the last of the log's {stage['count']:,} runs or stages is read.")
-        _keep_from(run, stage["first_epoch"], stage["offset"] or 0)
-        run.facts[UNNUMBERED] = stage["offset"] is None
+    if stages := run.facts.pop(STAGES, None):
+        starts = [stage.first_epoch for stage in stages]
+        sizes = Counter(
+            bisect_right(starts, epoch.epoch) for epoch in run.epochs if epoch.step_seconds or epoch.complete
+        )
+        # A closing evaluation, or the best epoch's line, may be printed like the start of a run.
+        is_brief = sizes[len(stages)] < 2 and sizes[len(stages) - 1] > 2 * sizes[len(stages)]
+        which = "The last has at most one epoch, so the one before it" if is_brief else "Only the last"
+        run.notes.append(f"The epochs' numbers show {len(stages):,} runs or stages. {which} is read.")
+        if is_brief:
+            last = stages.pop()
+            run.epochs = [epoch for epoch in run.epochs if epoch.epoch < last.first_epoch]
+        _keep_from(run, stages[-1].first_epoch, stages[-1].offset)
+        run.facts[UNNUMBERED] = stages[-1].has_repeats
     steps = [] if numbers_epochs(run) else [seconds for epoch in run.epochs for seconds in epoch.step_seconds]
     start = len(steps)
     for epoch in reversed(run.epochs if steps else []):
@@ -86,7 +121,8 @@ def keep_last_stage(run: Run) -> None:
         if min(map(len, sides)) < _FEWEST_LINES:
             continue
         before, after = map(quantiles, sides)
-        if (is_slower := after[0] > _OTHER_PACE_RATIO * before[2]) or before[0] > _OTHER_PACE_RATIO * after[2]:
+        is_slower, is_faster = after[0] > _OTHER_PACE_RATIO * before[2], before[0] > _OTHER_PACE_RATIO * after[2]
+        if is_slower or (is_faster and start < 0.9 * len(steps)):  # a short and quick end may be an evaluation
             run.facts[ALARM] = run.facts.get(ALARM) or is_slower
             run.notes.append(
                 f"Steps go from {duration(before[1])} to {duration(after[1])} where their count starts over. That may "

@@ -1,6 +1,7 @@
 """Collecting a log's epochs as its lines come, in bounded memory."""
 
 from copy import copy
+from dataclasses import dataclass
 from statistics import fmean, median
 
 from orchestrator.common.text import counted, duration
@@ -9,8 +10,17 @@ from orchestrator.record.run import ALARM, UNNUMBERED, Epoch, Run, Warmup
 MAX_STEPS = 2_000_000
 MAX_EPOCHS = 20_000
 _STALL_SECONDS, _STALL_STEPS = 120, 20
-STAGE = "last_stage"  # a fact of a log with several: how many, where the last begins, and how it was renumbered
+STAGES = "stages"  # a fact of a log with several, until one is chosen
 RATES = ("samples_per_second", "tokens_per_second", "device_tokens_per_second")
+
+
+@dataclass
+class Stage:
+    """A run, fold or phase within a log."""
+
+    first_epoch: int
+    offset: int  # what was added to its printed numbers
+    has_repeats: bool = False  # of those numbers
 
 
 class LogEpochs:
@@ -20,8 +30,7 @@ class LogEpochs:
         self.is_numbered = True  # or else epochs are counted from the top of a log that may begin anywhere
         self.offset = 0  # what is added to the printed numbers, so that they go on rising once they start over
         self._printed: tuple[int, int] | None = None  # the latest epoch's number, and how many were planned
-        self._restarts = 0
-        self._stage: dict[str, int | None] = {}
+        self._stages: list[Stage] = []
         self.lines, self.full = 0, False
         self._max_steps = max_steps
         self._stride = 1
@@ -42,22 +51,25 @@ class LogEpochs:
             return latest.epoch + starts_over(step, latest.last_step) if latest else 1
         number = int(printed) + self.offset
         if latest and number < latest.epoch:
-            if (known := self.epochs.get(number)) and not starts_over(step, known.last_step):
-                return number  # a rank that lags
+            first, known = self._stages[-1].first_epoch if self._stages else 1, self.epochs.get(number)
+            if known and (number, step) > (first, min(known.step_numbers[:1], default=0)):
+                return number  # a rank that lags, or a run that resumes
             number = latest.epoch + 1
         if number not in self.epochs:
             self.note_printed(number, int(printed))
         return number
 
     def note_printed(self, number: int, printed: int, planned: int = 0) -> None:
-        """Note the number that the log gives an epoch. One that falls, or another plan, begins a stage."""
-        if self._printed and not self.full and (number - printed, planned) != (self.offset, self._printed[1]):
-            self._restarts += 1
-            if printed < self._printed[0] or planned != self._printed[1]:
-                count = (self._stage.get("count") or 1) + 1
-                self._stage = {"count": count, "first_epoch": number, "offset": number - printed}
-            elif self._stage:
-                self._stage["offset"] = None  # the same number recurs within it
+        """Note the number that the log gives an epoch. One that starts over, or a plan for more, begins a stage."""
+        if not self._printed:
+            self._stages.append(Stage(number, number - printed))
+        elif not self.full and len(self._stages) < MAX_EPOCHS:
+            stage, is_renumbered = self._stages[-1], number - printed != self.offset
+            goes_back = printed < self._printed[0] and printed <= max(stage.first_epoch - stage.offset, 1)
+            if (is_renumbered and goes_back) or (planned != self._printed[1] and printed < planned):
+                self._stages.append(Stage(number, number - printed))
+            elif is_renumbered:
+                stage.has_repeats = True
         self.offset, self._printed = number - printed, (printed, planned)
 
     def add_step(self, epoch: Epoch, step: int | None, seconds: float, wait_seconds: float | None = None) -> None:
@@ -77,11 +89,11 @@ class LogEpochs:
         run = Run(id="log", format=format_name, epochs=[_copy(epoch) for epoch in self.epochs.values()])
         if self.warmup_seconds is not None:
             run.warmups.append(Warmup(self.warmup_seconds))
-        if self._restarts:
-            run.notes.append(f"The numbers start over {counted(self._restarts, 'time')}.")
-        if self._stage:
-            run.facts[STAGE] = dict(self._stage)
-        if not self.is_numbered or self._restarts:
+        if self._stages[1:]:
+            run.facts[STAGES] = [*map(copy, self._stages)]
+        if has_repeats := any(stage.has_repeats for stage in self._stages):
+            run.notes.append("The epochs' numbers repeat, so the epochs are counted from the top.")
+        if not self.is_numbered or self._stages[1:] or has_repeats:
             run.facts[UNNUMBERED] = True
         if self._stride > 1:
             run.notes.append(f"The log has {self.lines:,} timed lines. One in {self._stride} was kept.")

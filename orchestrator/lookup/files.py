@@ -107,7 +107,9 @@ def read_foreign(
         return read_summary(io.BytesIO(text.encode()), run.id)
     if not run.warnings and run.status != "interrupted":
         _refuse_attachment(shown, text)
-        doubts = " ".join(run.notes) or "Sweepbench found no timing of training in it, and no message that it knows."
+        doubts = " ".join(
+            ["Sweepbench found no timing of training that it can use, and no message that it knows.", *run.notes]
+        )
         raise UserError(f"Nothing can be read from {shown}. {doubts.rstrip('.: ')}. {_NO_TIMINGS}")
     return run
 

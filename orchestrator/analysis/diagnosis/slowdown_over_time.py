@@ -23,6 +23,7 @@ _BRIEF_RATIO = 1.3
 _BRIEF_EXCESS_SECONDS = 0.004
 _EDGE_STEPS = 4
 _FEWEST_EPOCHS = 3
+_FEW_STEPS = 10
 _LINES_FOR_TENTHS = 300
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "last")
 
@@ -147,6 +148,8 @@ def _lasting(case: Case, stretches: list[_Stretch]) -> list[_Stretch]:
         values = sum(len(stretch.seconds) for stretch in slow)
         if case.is_log and slow and values == len(slow) and not _has_baseline(stretches[: -len(slow)], slow, ratio):
             continue
+        if case.is_log and slow and _overlap(stretches[: -len(slow)], slow):
+            continue
         # One long epoch may have held a validation or a checkpoint.
         if values > 1 and sum(stretch.level * stretch.count for stretch in slow) >= seconds:
             return slow
@@ -160,6 +163,12 @@ def _has_baseline(earlier: list[_Stretch], slow: list[_Stretch], ratio: float) -
     if len(earlier) == 1:
         return ratio >= _BRIEF_RATIO
     return slow[-1].median >= (1 + ratio) / 2 * median_low(stretch.median for stretch in earlier)
+
+
+def _overlap(earlier: list[_Stretch], slow: list[_Stretch]) -> bool:
+    """Tell whether a few steps at the start or the end may be luck, since the others are often like them."""
+    before, after = (np.concatenate([stretch.seconds for stretch in part]) for part in (earlier, slow))
+    return min(len(before), len(after)) < _FEW_STEPS and bool(np.quantile(after, 0.1) <= np.quantile(before, 0.75))
 
 
 def _brief(case: Case, stretches: list[_Stretch]) -> list[_Stretch]:

@@ -32,13 +32,17 @@ _OTHER_WORK = re.compile(
     rb"|^\W{0,9}(?:\w*\d\W{1,9})?(?!\w*train|\w*tun|fit|learn|optimi|run|process|warn)[a-z]+ing\b(?!.*(?:epoch|loss|step))"
 )
 _TRAINING = re.compile(rb"(?i)epoch|train|iter|step|batch|loss|^ *\d+/\d+ |[a-z] ?[:=] ?-?\d+\.\d\d")
-_OF_STEPS, _OF_EPOCHS = re.compile(rb"(?i)iter|step|batch"), re.compile(rb"(?i)\W*(?:train\w* )?ep(?:ochs?)?\W*")
+_OF_STEPS, _OF_EPOCHS = (
+    re.compile(rb"(?i)iter|step|batch"),
+    re.compile(rb"(?i)\W*(?:(?:train\w* )?(epochs)|ep|epoch)\W*"),
+)
 _EPOCH = re.compile(rb"(?i)epoch[ :=#\[(]{0,6}(\d{1,9})( ?/ ?\d)?|^ *(\d{1,9})(/\d+) ")
 _LIGHTNING_MARKS = (b"Sanity Checking", b"Validation sanity check", b"Validation DataLoader", b"TPU available: ")
 _SAMPLE_UNITS = (b"img", b"imgs", b"image", b"images", b"sample", b"samples", b"examples")
 _MAX_GROUPS, _FEW_DRAWS, _SHORT_BAR = 6, 5000, 20
 _FEWEST_BARS, _MANY_BARS, _FEWEST_DRAWS = 3, 10, 5
 _PAUSED_RATIO, _SETTLED_RATIO, _TRAILING_RATIO = 1.5, 1.05, 2.0
+_FINE_CLOCK_SECONDS, _SMOOTHED_RATIO = 10, 1.15  # between draws, for which whole seconds are exact enough
 _SETTLING_DRAWS = 30  # after a pause, until tqdm's smoothing has surely forgotten it
 
 
@@ -250,7 +254,7 @@ class Tqdm(LogFormat):
         is_of_steps = says_steps or self.lightning or self.context.trainer.latest or len(run.epochs) >= _FEWEST_BARS
         if self.unsure or not is_of_steps:
             run.facts.setdefault("step_unit", "unknown")
-            run.facts["counts_anything"] = self.unsure
+            run.facts |= {"counts_anything": True} if self.unsure else {}
             run.notes.append("The progress bar does not say what it counts, which may not be training steps.")
         return run
 
@@ -259,10 +263,12 @@ class Tqdm(LogFormat):
         bars, last, named = len(group.timeline.epochs), bar.last_step or 0, self.context.named_epoch
         if self.lightning or self.context.trainer.latest or group.unit.lower() in (b"ep", b"epoch", b"epochs"):
             return group.unit.lower().startswith(b"ep")
-        says_epochs = bars == 1 and _OF_EPOCHS.fullmatch(group.description) and (bar.total_steps or 0) <= _SHORT_BAR
+        is_alone = bars == 1 and not self.context.is_live  # or else it may be the first of many
+        words = _OF_EPOCHS.fullmatch(group.description)
+        says_epochs = words and (words[1] or (is_alone and (bar.total_steps or 0) <= _SHORT_BAR))
         keeps_up = group.draws_at_epoch > max(0.8 * group.draws, _FEWEST_DRAWS)
         # What a program prints to a file may come out of its buffer long after the bar has moved on.
-        ends_alike = bar.complete and named is not None and last - named in (0, 1) and group.label is None
+        ends_alike = is_alone and bar.complete and named is not None and last - named in (0, 1) and group.label is None
         return bool(says_epochs or ((keeps_up or ends_alike) and last > 2 * bars))
 
     def _may_be_training(self, group: _Group, run: Run) -> bool:
@@ -279,7 +285,9 @@ class Tqdm(LogFormat):
         draws = list(pairwise(zip(group.first_steps[:_FEW_DRAWS], group.first_clock[:_FEW_DRAWS], strict=True)))
         paces = [(clock - then) / (step - last) for (last, then), (step, clock) in draws]
         is_timed = 1 < len(paces) == len(bar.step_seconds) - 1 and all(now[1] > before[1] + 1 for before, now in draws)
-        if is_timed and not 1 / _TRAILING_RATIO < median(paces) / median(bar.step_seconds) < _TRAILING_RATIO:
+        is_clock_fine = all(now[1] >= before[1] + _FINE_CLOCK_SECONDS for before, now in draws)
+        ratio = _SMOOTHED_RATIO if is_clock_fine else _TRAILING_RATIO
+        if is_timed and not 1 / ratio < median(paces) / median(bar.step_seconds) < ratio:
             bar.step_seconds[1:] = paces
             run.notes.append("The bar's rate disagrees with its clock, so the steps were timed by the clock.")
         if self.context.trainer.latest and group.first_steps:

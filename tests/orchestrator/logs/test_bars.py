@@ -1,7 +1,9 @@
 import pytest
 from pytest import approx
 
+from orchestrator.logs.reader import LogReader
 from orchestrator.record.summary import summarize
+from tests.orchestrator.logs.test_checked_readings import diagnosed
 
 
 def draw(label, step, total, elapsed, seconds, postfix="", inverts=True):
@@ -136,3 +138,16 @@ def test_a_bar_without_a_total_is_not_under_way_once_other_lines_follow(read):
     bar = "10000it [00:04, 2330.00it/s]\n20000it [00:08, 2330.00it/s]\n"
     assert read(bar + "the weights are loaded\n" * 9).epochs == []
     assert read(bar).epochs[0].last_step == 20000
+
+
+def test_a_running_workloads_first_short_bar_is_not_taken_for_one_of_epochs():
+    reader = LogReader()
+    reader.read(bar_of("Epoch:").encode())
+    assert [len(epoch.step_seconds) for epoch in reader.result().epochs] == [12]
+
+
+def test_long_uneven_steps_are_timed_by_the_clock_and_are_no_slowdown():
+    steps = [60, 50, 70, *[40, 45, 600, 50, 55] * 8]
+    draws = [draw("Steps:", n, 99, sum(steps[:n]), 160 if n > 3 else 60) for n in range(1, len(steps) + 1)]
+    found = diagnosed("".join(draws))
+    assert found.step_seconds == 50 and "slowdown_over_time" not in [finding.cause for finding in found.findings]

@@ -47,7 +47,7 @@ def test_only_a_numbered_first_epoch_holds_the_warm_up(heading, found):
 @pytest.mark.parametrize("line", ["Epoch {}/3\n10/10 - {}s - loss: 0.5\n", "epoch {} took {}s\n"])
 def test_a_second_stage_is_no_slowdown(line):
     text = "".join(line.format(number, seconds) for seconds in (30, 90) for number in (1, 2, 3))
-    assert causes(text) == [] and "Only the last of the log's 2 runs or stages" in shown(text)
+    assert causes(text) == [] and "2 runs or stages. Only the last" in shown(text)
 
 
 def test_one_slightly_quicker_epoch_is_no_baseline():

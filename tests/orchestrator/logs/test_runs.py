@@ -6,6 +6,8 @@ import pytest
 from pytest import approx
 
 from orchestrator.logs import source
+from orchestrator.logs.reader import LogReader
+from orchestrator.logs.timeline import STAGES
 from tests.orchestrator.logs.test_checked_readings import causes, diagnosed, stamp
 from tests.orchestrator.logs.test_excerpts import FRAMES, shown
 
@@ -105,6 +107,8 @@ def test_the_errors_of_peers_and_of_later_programs_hide_no_cause(text):
         (FRAMES + "api.SignalException: Process 7 got signal: 2\n", "stopped with Ctrl-C"),
         (FRAMES + "api.SignalException: Process 7 got signal: 1\n", "A signal ended it"),
         (FRAMES + "RuntimeError: DataLoader worker (pid 7) is killed by signal: Terminated.\n", "A signal ended it"),
+        ("[rank: 0] Received SIGTERM: 15\n" + FRAMES + "RuntimeError: a worker exited\n", "ended it: SIGTERM"),
+        (FRAMES + "RuntimeError: DataLoader worker (pid 7) is killed by signal: Hangup.\n", "ended it: SIGHUP"),
         ("Exception in thread Sender:\n" + FRAMES.replace("<module>", "run") + "Exception: shut down\n", "cannot tell"),
     ],
 )
@@ -118,3 +122,100 @@ def test_code_that_handles_ctrl_c_is_no_interruption():
 
 def test_a_failure_after_a_finished_epoch_is_not_placed_in_it():
     assert diagnosed("epoch 1 took 9 s\nepoch 2 took 9 s\n" + OOM).failure.epoch is None
+
+
+@pytest.mark.parametrize("block_bytes", [300, 1000, 1 << 18])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "step {g} | step time 2 s | loss 1.25\n",
+        "epoch={e} step={n} step_time=2s loss=1.25\n",
+        STEP_LINES["imagenet"].replace("{s:.3f}", "2.000"),
+    ],
+)
+def test_an_opening_proves_no_launch_while_the_counters_rise(monkeypatch, line, block_bytes):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block_bytes)
+    epochs = ["".join(line.format(e=e, n=n, g=40 * e + n) for n in range(10, 41, 10)) for e in range(5)]
+    found = diagnosed("".join(OPENING.format(1) + epoch + "Val step 0 loss 1.50\n" for epoch in epochs))
+    assert found.steps == 20 and "launches" not in " ".join(found.notes)
+
+
+@pytest.mark.parametrize("block_bytes", range(200, 300, 7))
+def test_a_launch_is_found_wherever_a_block_ends(monkeypatch, block_bytes):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block_bytes)
+    runs = ["".join(f"step {n} | step time {s} s | loss 1.25\n" for n in range(2, 7)) for s in (2, 3)]
+    found = diagnosed("".join(OPENING.format(1) + run for run in runs))
+    assert (found.steps, found.step_seconds) == (5, 3)
+
+
+@pytest.mark.parametrize("test", [FRAMES + "FileNotFoundError: best.pt\n", "test loss 1.25\n"])
+def test_a_test_program_that_opens_alike_hides_no_failure_of_the_training(test):
+    found = diagnosed(OPENING.format(1) + training(2) + OOM + OPENING.format(1) + test)
+    assert (found.failure.kind, found.step_seconds) == ("out_of_memory", 2)
+
+
+def test_an_error_after_a_second_opening_is_not_passed_off_as_the_timed_runs():
+    found = diagnosed(OPENING.format(1) + training(2) + OPENING.format(1) + FRAMES + "KeyError: 'model'\n")
+    assert found.step_seconds == 2 and "its ending may be another launch's" in found.notes[-1]
+
+
+def test_a_rank_whose_output_lags_begins_no_stage():
+    line = STEP_LINES["imagenet"]
+    found = diagnosed("".join(training(2, epochs, line) for epochs in ([1, 2, 3], [2, 3], [4, 5], [4, 5])))
+    assert [epoch["epoch"] for epoch in found.epochs] == [1, 2, 3, 4, 5] and "stages" not in " ".join(found.notes)
+
+
+def test_a_closing_evaluation_that_prints_like_a_first_epoch_does_not_replace_the_run():
+    line = STEP_LINES["imagenet"]
+    found = diagnosed(training(2, range(1, 6), line) + training(0.1, [0], line))
+    assert (found.step_seconds, len(found.epochs)) == (2, 5)
+
+
+def test_a_loop_that_fits_one_more_epoch_each_time_is_one_run():
+    assert len(diagnosed("".join(f"Epoch {n}/{n}\n10/10 - 30s - loss: 0.5\n" for n in range(1, 6))).epochs) == 5
+
+
+def test_a_running_workload_keeps_all_its_epochs():
+    reader = LogReader()
+    reader.read((training(2) * 2).encode())
+    run = reader.result()
+    assert len(run.epochs) == 6 and STAGES not in run.facts
+
+
+WORKER_ENDED = FRAMES + "RuntimeError: DataLoader worker (pid 7) is killed by signal: Terminated.\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"),
+    [
+        (WORKER_ENDED + "slurmstepd: error: *** JOB 1 ON a CANCELLED AT 9:00 DUE TO TIME LIMIT ***\n", "time_limit"),
+        (WORKER_ENDED + OOM, "out_of_memory"),
+        ("[rank: 1] Received SIGTERM: 15\n" + OOM, "out_of_memory"),
+        ("catch_keyboardinterrupt: True\n" + FRAMES + "KeyError: 'a'\n", "exception"),
+        ("Training can be stopped with a keyboard interrupt\n" + FRAMES + "KeyError: 'a'\n", "exception"),
+    ],
+)
+def test_a_signal_or_talk_of_one_hides_no_cause(ending, kind):
+    assert diagnosed(training(2) + ending).failure.kind == kind
+
+
+def test_a_peers_error_does_not_outrank_a_known_cause():
+    assert causes(OOM + FRAMES + "RuntimeError: DDP expects same model across all ranks\n") == ["out_of_memory"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        (
+            FRAMES + "KeyError: Caught KeyError in replica 0.\nOriginal " + FRAMES + "KeyError: 'mask'\n",
+            "KeyError: 'mask'",
+        ),
+        (FRAMES + "RuntimeError: Errors in Net:\n\tsize mismatch\n", "RuntimeError: Errors in Net: size mismatch"),
+    ],
+)
+def test_the_substance_of_a_wrapped_error_is_named(ending, message):
+    assert diagnosed(ending).failure.message == message
+
+
+def test_the_report_of_lsf_raises_no_alarm():
+    assert diagnosed(training(2) + "Terminated at Thu Jan 26\n### name the error file\n").doubts == []
