@@ -38,7 +38,7 @@ _LAUNCHER_PREFIX = r"(?:\[[\w:,.-]+\](?:<std\w+>)?: ?|\[[\w:.-]+\] ?|\(\w[^()]{0
 _BARE_ERROR = re.compile(rf"{_LAUNCHER_PREFIX}(?:([A-Za-z_][\w.]{{1,150}}(?:Error|Exception): .*)| +what\(\): +(\S.*))")
 _LOSS, _FEWEST_LOSSES = re.compile(rb"[Ll]oss\W{1,4}\d{1,9}\.\d\d"), 2
 # A logger writes at once, whereas a print may come out of its buffer after the traceback that followed it.
-_STARTS_AGAIN = re.compile(rb"\bINFO\b.{0,80}\b[Ss]tart(?:ing)? training")
+_STARTS_AGAIN = re.compile(rb"\bINFO\b.{0,80}\b(?:[Ss]tart(?:ing)? training|[Tt]raining start)")
 _RAISED = re.compile(r"(?:\wError|Exception): +[^\s\d]")
 _ALARMS = r"error|fatal|aborted|killed|terminated|crashed|died|failed|out of memory|timed out"
 _NO_METRIC = r"""(?!(?: rate)?[:=\s'"]*\d*\.\d|[:=] ?(?:0|false|none)\b)"""

@@ -17,6 +17,7 @@ _CLOCK_TICKS = 10  # lines are pooled until the clock has moved by so many of it
 _CONFIRMING_TICKS = 4  # which are enough to confirm a stated time
 _AGREEING_RATIO, _AGREEING_SHARE = 1.3, 0.75
 _LEAST_SHARE, _LEAST_PLAIN_SHARE, _FEWEST_CHECKS = 0.5, 0.1, 3  # shares of the measured time
+_WAITING_SHARE, _MANY_WAITS = 0.3, 8  # of lines whose stated time leaves most of the clock's out
 _BUFFERED_SECONDS = 0.001  # lines that are usually closer than this were stamped as a buffer was emptied
 _EVEN_RATIO, _MANY_RISES = 1.5, 8  # of the amounts by which a time rises from line to line
 _GAPS_FOR_A_FALL, _CUT_RATIO = 8, 100  # a clock may fall once in so many; a counter that jumps so shows a cut
@@ -79,7 +80,9 @@ class Series:
         if 2 * self.repeats >= len(self.rows):
             return self._unknown("An epoch has several timed lines, which may time its parts, so they were not used.")
         measured = self._by_clock("stamp") or self._by_clock("clock") or self._by_rate()
-        stated = self.stated_time()
+        stated, plain = self.stated_time(), self.fields.get(PLAIN_TIME)
+        if plain and plain is not stated and plain.name.unit_seconds and self._adds_up(plain, self.column(PLAIN_TIME)):
+            measured = measured or self._by_clock(PLAIN_TIME)
         if not stated or stated.name.meaning == "other_time":
             return (stated and measured and self._agreeing(stated, measured)) or measured or self._no_clock()
         meaning, unit = stated.name.meaning, stated.name.unit_seconds
@@ -135,18 +138,23 @@ class Series:
             return own
         # An epoch's time may leave validation out, and a step's may leave out a wait that is printed beside it.
         is_whole = self.counts_steps and not self.fields.keys() & {"wait_time", "compute_time"}
-        too_long = sum(ratio > _AGREEING_RATIO for ratio in ratios)
+        too_long = [ratio for ratio in ratios if ratio > _AGREEING_RATIO]
         least = _LEAST_SHARE if is_whole else 0.0
         if stated.name.meaning == PLAIN_TIME:  # it may be the time of anything, such as the epoch's last step
             least = _LEAST_PLAIN_SHARE
-        too_short = sum(ratio < least for ratio in ratios)
-        if max(too_long, too_short) < _AGREEING_SHARE * len(ratios):
-            lines = zip(self.rows, self._intervals(), own.seconds, measured.seconds, strict=True)
-            waits = [n * (whole - one) for row, n, one, whole in lines if n and one and whole and not row.pause]
-            return own._replace(longest_wait=max(waits, default=0.0) if is_whole and measured.clock else 0.0)
+        wrong = max(too_long, [ratio for ratio in ratios if ratio < least], key=len)
+        rows = zip(self.rows, self._intervals(), own.seconds, measured.seconds, strict=True)
+        lines = [(n, one, whole) for row, n, one, whole in rows if n and one and whole and not row.pause]
+        lines = lines if is_whole and measured.clock else []
+        waits_often = sum(one < least * whole for _, one, whole in lines) > max(
+            _WAITING_SHARE * len(lines), _MANY_WAITS
+        )
+        if len(wrong) < _AGREEING_SHARE * len(ratios) and not waits_often:
+            return own._replace(longest_wait=max((n * (whole - one) for n, one, whole in lines), default=0.0))
         if over_interval := self._agreeing(stated, measured):
             return over_interval
-        doubt = f"The field `{stated.label}` is {median(ratios):.3g} times the time by {measured.source}"
+        doubt = f"The field `{stated.label}` is {median(wrong):.3g} times the time by {measured.source}"
+        doubt += f" in {len(wrong):,} of {len(ratios):,} lines" if len(wrong) < len(ratios) else ""
         if measured.clock:
             return measured._replace(doubt=f"{doubt}, so it was not used.")
         return self._unknown(f"{doubt}, so neither was used.")

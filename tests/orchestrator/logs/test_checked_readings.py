@@ -262,3 +262,15 @@ def test_a_warning_does_not_excuse_the_traceback_that_ends_a_log(after, found):
 def test_the_step_is_told_from_other_numbers_of_that_name(counter):
     found = diagnosed("".join(f"{stamp(2 * n)} {counter.format(n=n)} loss 1.25\n" for n in range(20, 300, 20)))
     assert (found.step_seconds, found.unfinished_epoch["step"]) == (2, 280)
+
+
+def test_a_time_since_the_start_shows_that_a_steps_time_covers_several():
+    lines = [f"step:{n}/900 loss:1.25 train_time:{80 * n}ms this_step:4000.0ms\n" for n in range(50, 500, 50)]
+    assert diagnosed("".join(lines)).step_seconds == pytest.approx(0.08)
+
+
+def test_a_stated_time_that_often_leaves_most_of_the_clocks_out_is_dropped():
+    clock = [n + 9 * max(n - 30, 0) for n in range(1, 51)]
+    found = diagnosed("".join(f"{stamp(s)} step {n} step_time 1.0 s loss 1.25\n" for n, s in enumerate(clock, 1)))
+    assert [finding.cause for finding in found.findings] == ["slowdown_over_time"]
+    assert "in 20 of" in " ".join(found.notes)

@@ -219,3 +219,7 @@ def test_the_substance_of_a_wrapped_error_is_named(ending, message):
 
 def test_the_report_of_lsf_raises_no_alarm():
     assert diagnosed(training(2) + "Terminated at Thu Jan 26\n### name the error file\n").doubts == []
+
+
+def test_an_error_before_a_logger_tells_of_a_new_start_did_not_end_the_log():
+    assert diagnosed("ERROR - CUDA out of memory. Tried to allocate 1 GiB\nINFO - Training started\n").failure is None
