@@ -91,7 +91,7 @@ class LogEpochs:
             run.warmups.append(Warmup(self.warmup_seconds))
         if self._stages[1:]:
             run.facts[STAGES] = [*map(copy, self._stages)]
-        if has_repeats := any(stage.has_repeats for stage in self._stages):
+        if has_repeats := any(stage.has_repeats for stage in self._stages[-1:]):
             run.notes.append("The epochs' numbers repeat, so the epochs are counted from the top.")
         if not self.is_numbered or self._stages[1:] or has_repeats:
             run.facts[UNNUMBERED] = True

@@ -267,6 +267,8 @@ class Tqdm(LogFormat):
         words = _OF_EPOCHS.fullmatch(group.description)
         says_epochs = words and (words[1] or (is_alone and (bar.total_steps or 0) <= _SHORT_BAR))
         keeps_up = group.draws_at_epoch > max(0.8 * group.draws, _FEWEST_DRAWS)
+        if is_alone and group.label is not None and last > _FEWEST_DRAWS:  # a log may keep only a few draws
+            keeps_up = keeps_up or group.draws_at_epoch == group.draws
         # What a program prints to a file may come out of its buffer long after the bar has moved on.
         ends_alike = is_alone and bar.complete and named is not None and last - named in (0, 1) and group.label is None
         return bool(says_epochs or ((keeps_up or ends_alike) and last > 2 * bars))

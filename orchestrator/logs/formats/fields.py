@@ -29,6 +29,7 @@ _MAX_SERIES = 6
 # The most telling first.
 _TIMINGS = ("step_time", "epoch_time", "compute_time", "time", "steps_per_second", *RATES, "clock", "stamp")
 _LARGEST = 1e15
+_LONGEST_NAME = 8  # words. More are prose
 _HEADER_WITHIN_BYTES = 64 << 10
 # It starts with the counter. As a file's first line, which a CSV file's is, it may have the counter in any column.
 _HEADER = re.compile(
@@ -65,6 +66,7 @@ class NamedFields(LogFormat):
         self._series: dict[SeriesKey, Series] = {}
         self._printed_epoch: int | None = None  # by the latest line that names one
         self._is_numbered = False
+        self._lone_heading: int | None = None  # the one epoch named so far, if past the first. It may be a setting
         self._pauses_seen = 0
         self._is_first_block = True
         self._table: tuple[re.Pattern[bytes], list[bytes]] | None = None  # its separator and its headings
@@ -91,7 +93,8 @@ class NamedFields(LogFormat):
                     self._line(line, layout, key)
 
     def result(self) -> Run | None:
-        run = run_of_series(self.name, list(self._series.values()), self.context, is_numbered=self._is_numbered)
+        is_numbered = self._is_numbered and self._lone_heading is None
+        run = run_of_series(self.name, list(self._series.values()), self.context, is_numbered=is_numbered)
         self.unsure = not run or not run.epochs
         return run
 
@@ -126,6 +129,8 @@ class NamedFields(LogFormat):
             if layout.pause:
                 return
             self._printed_epoch = math.ceil(printed)
+            is_lone = printed > 1 and (not self._is_numbered or self._lone_heading == self._printed_epoch)
+            self._lone_heading = self._printed_epoch if is_lone else None
             for series in () if self._is_numbered or printed < 2 else self._series.values():
                 series.end_in_epoch(self._printed_epoch - 1)  # the paste began after that epoch's heading
             self._is_numbered = True
@@ -151,7 +156,8 @@ class NamedFields(LogFormat):
             return
         series.fields = layout.fields | series.fields
         series.has_rough_counter |= layout.has_rough_counter
-        self._is_numbered |= "epoch" in values
+        if "epoch" in values:
+            self._is_numbered, self._lone_heading = True, None
         series.rows.append(row)
         if series.counts_steps:
             self._pauses_seen = self.context.pauses
@@ -176,7 +182,8 @@ def _series_key(layout: Layout) -> SeriesKey | None:
     is_training = (has_counter and has_loss) or fields.keys() >= {"epoch", "step", "learning_rate"}
     if timing in ("clock", "stamp") and not is_training:
         return None
-    if timing not in ("step_time", "epoch_time") and not (has_counter or has_loss):
+    says_what_it_is = timing in ("step_time", "epoch_time") and len(fields[timing].label.split()) <= _LONGEST_NAME
+    if not (says_what_it_is or has_counter or has_loss):
         return None
     within_epoch = "epoch" in fields and fields["epoch"].resolution < 1
     counts_steps = "step" in fields or timing in ("step_time", "compute_time") or "epoch" not in fields or within_epoch
@@ -200,10 +207,11 @@ def _place_of_step(series: Series, layout: Layout, line: bytes, values: dict[str
     if not last or (total and last.total_steps and total > 2 * last.total_steps):
         series.rows.clear()
         return printed, step, total
-    epoch = max(printed, last.epoch)
+    rise = printed - math.ceil(last.values.get("epoch", printed)) if "epoch" in values else 0
+    epoch = max(printed, last.epoch + (rise > 0))  # the printed numbers are the lower once they have started over
     if step is not None and last.counter is not None:
         went_back = step <= last.counter
-        if math.ceil(last.values.get("epoch", 0)) - printed == 1 and "epoch" in values and not went_back:
+        if rise == -1 and not went_back:
             return None  # a rank that is still in the epoch before
         if went_back and epoch == last.epoch:
             if not starts_over(step, last.counter) or last.counter - step < 2:

@@ -16,7 +16,7 @@ DATA = r"(?i)(?<![a-z_])(?:data(?:[ _]?load(?:ing)?)?(?:[ _]?time)?|load[ _]?tim
 LOSS = r"(?i)(?<![\w-])loss[:=]?<_><value>(?:<_>\(<_><value>)?"
 _POSITION = r"(?:[\[(]|(?i:iter|step|batch):? )<_><int><_>/<_><int>(?![\])],? {0,4}[\[(]<_>\d+<_>/)(?! \(<_>\d+%\) \[)"
 _POSITION_WITHOUT_TOTAL = r"(?<=\d\])\[<_><int>()\]"
-_EPOCH = r"(?i)(?:epoch|train)[ :=\[#]{1,12}<int>(?!.{0,60}epoch[ :=\[#]{1,12}\d)|\[<_><int>(?:/\d{1,9})?\],?<_>$"
+_EPOCH = r"(?i)(?:epoch|train)[ :=\[#]{1,12}<int>(?!\d*%|.{0,60}epoch[ :=\[#]{1,12}\d)|\[<_><int>(?:/\d{1,9})?\],?<_>$"
 _TRAINING = r"(?i)(epoch|train|iter|step)"
 _TIME = (
     r"(?i)(?<![a-z_])(?<!data )(?<!load )(?<!loading )(?<!ward )(?:(?:batch|iter|step)[ _]?time|time|batch|BT)" + METER

@@ -151,3 +151,8 @@ def test_long_uneven_steps_are_timed_by_the_clock_and_are_no_slowdown():
     draws = [draw("Steps:", n, 99, sum(steps[:n]), 160 if n > 3 else 60) for n in range(1, len(steps) + 1)]
     found = diagnosed("".join(draws))
     assert found.step_seconds == 50 and "slowdown_over_time" not in [finding.cause for finding in found.findings]
+
+
+def test_two_draws_that_name_the_epoch_they_have_reached_are_of_epochs(read):
+    run = read("".join(draw(f"Epoch {n}, loss: 0.25:", n + 1, 500, 53 * n, 53) for n in (100, 148)))
+    assert [(epoch.epoch_seconds, epoch.step_seconds) for epoch in run.epochs] == [(53, [])] * 2

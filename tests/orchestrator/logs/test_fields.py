@@ -10,6 +10,7 @@ from pytest import approx
 
 import sweepbench
 from orchestrator.logs import dispatch, reader
+from orchestrator.record.run import numbers_epochs
 from orchestrator.record.summary import summarize
 from orchestrator.warnings.catalogue import load_catalogue
 from orchestrator.warnings.scanner import WarningScanner
@@ -226,3 +227,15 @@ def test_a_flood_of_timed_lines_is_sampled_and_its_rare_lines_are_kept(read, mon
     assert summarize(run).steps < 200 and summarize(run).step_seconds == 0.5
     assert (run.epochs[0].epoch_seconds, run.epochs[-1].last_step) == (450, 2901)
     assert "1,801 timed lines" in run.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("heading", "is_named"), [("1 epoch = 41 batches", 0), ("epoch: 41", 0), ("epoch: 40\nepoch: 41", 1)]
+)
+def test_a_lone_epoch_past_the_first_may_be_a_setting(read, heading, is_named):
+    run = read(heading + "\n" + "".join(f"step {n} step_time 2 s loss 1.25\n" for n in range(5)))
+    assert numbers_epochs(run) == is_named
+
+
+def test_prose_that_a_model_generated_times_no_step(read):
+    assert read("The user is asking for the temperature in Celsius if it's 78 degrees\n").epochs == []

@@ -223,3 +223,14 @@ def test_the_report_of_lsf_raises_no_alarm():
 
 def test_an_error_before_a_logger_tells_of_a_new_start_did_not_end_the_log():
     assert diagnosed("ERROR - CUDA out of memory. Tried to allocate 1 GiB\nINFO - Training started\n").failure is None
+
+
+def test_a_second_run_with_a_count_of_all_its_steps_keeps_its_epochs():
+    lines = [f"epoch {(n + 9) // 10} step {n} step_time {s} s loss 1.25\n" for s in (3, 2) for n in range(1, 41)]
+    found = diagnosed("".join(lines))
+    assert (found.steps, found.step_seconds, found.unfinished_epoch["epoch"]) == (40, 2, 4)
+
+
+def test_the_percentage_of_a_bar_before_a_line_is_no_epoch():
+    line = "train:   0%| | 0/40 [00:00<?, ?it/s] Train: {e}/9 [{n}/40] Loss: 1.25 (1.25) Batch time: {s}({s})\n"
+    assert [epoch["epoch"] for epoch in diagnosed(training(2, line=line)).epochs] == [1, 2, 3]
