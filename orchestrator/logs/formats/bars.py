@@ -8,7 +8,7 @@ is reported.
 
 import re
 from array import array
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import pairwise
 from statistics import median
@@ -239,6 +239,9 @@ class Tqdm(LogFormat):
             return Run(id="log", format="unknown", notes=[note])
         if len(run.epochs) == 1 and not group.timeline.is_numbered and not self.lightning:
             self._divide_whole_run(run, group)
+        elif self.context.trainer.summary and not group.timeline.is_numbered and not self.lightning:
+            run.notes.append("Each of the Trainer's bars spans a run. Only the last is read.")
+            run.epochs, run.warmups = [replace(run.epochs[-1], epoch_seconds=None)], []
         if not self.lightning and not run.epochs[-1].complete:
             note_stall(run, group.elapsed_seconds - group.step_elapsed_seconds)
         note_pauses(run, group.pauses)
@@ -250,13 +253,17 @@ class Tqdm(LogFormat):
             if group.unit in _SAMPLE_UNITS and epoch.step_seconds:
                 run.facts["step_unit"] = "sample"
                 epoch.metrics["samples_per_second"] = len(epoch.step_seconds) / sum(epoch.step_seconds)
+        self._doubt_unit(run, group)
+        return run
+
+    def _doubt_unit(self, run: Run, group: _Group) -> None:
         says_steps = group.label is not None or _OF_STEPS.search(group.description + group.unit)
-        is_of_steps = says_steps or self.lightning or self.context.trainer.latest or len(run.epochs) >= _FEWEST_BARS
+        recurs = sum(epoch.complete for epoch in run.epochs[:-1]) >= _FEWEST_BARS - 1  # unlike runs that were given up
+        is_of_steps = says_steps or self.lightning or self.context.trainer.latest or recurs
         if self.unsure or not is_of_steps:
             run.facts.setdefault("step_unit", "unknown")
             run.facts |= {"counts_anything": True} if self.unsure else {}
             run.notes.append("The progress bar does not say what it counts, which may not be training steps.")
-        return run
 
     def _counts_epochs(self, group: _Group, bar: Epoch) -> bool:
         """Tell a bar of epochs by its words, or by the epochs that the log names, which then keep up with its steps."""

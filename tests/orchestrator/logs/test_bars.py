@@ -156,3 +156,14 @@ def test_long_uneven_steps_are_timed_by_the_clock_and_are_no_slowdown():
 def test_two_draws_that_name_the_epoch_they_have_reached_are_of_epochs(read):
     run = read("".join(draw(f"Epoch {n}, loss: 0.25:", n + 1, 500, 53 * n, 53) for n in (100, 148)))
     assert [(epoch.epoch_seconds, epoch.step_seconds) for epoch in run.epochs] == [(53, [])] * 2
+
+
+def test_bars_that_were_given_up_do_not_show_that_they_count_steps(read):
+    text = "".join(draw("loss: 0.25", n, 100, 75 * n, 75) + "\n" for _ in range(3) for n in range(3))
+    assert read(text).facts["step_unit"] == "unknown"
+
+
+def test_each_bar_of_the_trainer_is_a_run_and_no_epoch(read):
+    summary = "{{'train_runtime': {}, 'train_steps_per_second': {}, 'epoch': 2.0}}\n"
+    run = read("".join(draw("", 8, 8, 8 * s, s) + "\n" + summary.format(8 * s, 1 / s) for s in (4, 2)))
+    assert [(epoch.step_seconds, epoch.epoch_seconds) for epoch in run.epochs] == [([2], None)]
