@@ -19,6 +19,7 @@ _TAIL_BYTES = 512 << 10
 _ENDING_LINES = 200  # a failure shows within so many lines of the end
 _DETAIL_LINES, _LAST_LINES = 60, 10
 _LINE_CHARACTERS = 1000
+_MANY_KINDS = 4  # of exception, which one launch hardly has
 _KINDS: dict[FailureKind, tuple[str, ...]] = {
     "out_of_memory": ("gpu-oom", "ray-oom", "linux-oom-killer", "slurm-oom"),
     "hang": ("nccl-watchdog-timeout", "gloo-timeout", "collective-stuck"),
@@ -157,12 +158,17 @@ def _cause(run: Run, errors: list[_Error]) -> _Error:
     Errors of several ranks follow each other too, but those are alike, or tell of a lost peer.
     """
     first = min(errors)
-    later = [error for error in errors if error.ends_program and not is_aftermath(error.message)]
-    if not later or (last := max(later)).follow_on or last.line < first.line or last.message[:30] == first.message[:30]:
+    own = [error for error in errors if not error.follow_on and not is_aftermath(error.message)]
+    are_many = len({error.message.partition(":")[0] for error in own if error.kind == "exception"}) >= _MANY_KINDS
+    verdict = min((error.line for error in errors if error.kind == "exit"), default=math.inf)  # a launcher's
+    last = max((error for error in own if are_many or error.ends_program or error.line > verdict), default=first)
+    if last.line <= first.line or last.message[:30] == first.message[:30]:
         return first
-    if first.kind != "exception" and not first.ends_program:
+    if first.kind != "exception" and not first.ends_program and not are_many:
         return first  # a library's report of the fault, which the program then raised
-    is_first = first.ends_program and (run.epochs or first.kind != "exception")
+    is_first = not are_many and (
+        first.kind != "exception" or (run.epochs and (first.ends_program or verdict < last.line))
+    )
     named, other, word = (first, last, "later") if is_first else (last, first, "earlier")
     run.notes.append(f"Another error, perhaps of another launch, stands {word}: {shortened(other.message, 300)}")
     return named

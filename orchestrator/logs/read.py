@@ -14,6 +14,7 @@ from orchestrator.logs.reader import LogReader
 from orchestrator.logs.runs import Launches, keep_last_stage
 from orchestrator.logs.source import LogStream
 from orchestrator.record.run import ALARM, Run
+from orchestrator.record.summary import first_steps_abound
 from orchestrator.warnings.catalogue import Catalogue, load_catalogue
 from orchestrator.warnings.lines import plain_bytes
 from orchestrator.warnings.scanner import WarningScanner
@@ -59,6 +60,8 @@ class _Launch:
         run.warnings = self._scanner.counts()
         _place_warnings(run, self._warnings)
         keep_last_stage(run)
+        if first_steps_abound(run):
+            run.notes.append("Each epoch's first step is left out of the median, since it holds the loader's start.")
         self._ending.describe(run, self._reader.lines_since_progress)
         return run
 

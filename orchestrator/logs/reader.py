@@ -87,8 +87,8 @@ class LogReader:
         if skipped := self._dispatcher.skipped_shapes:
             run.notes.append(f"Very many lines differ in their words, so {skipped:,} were not searched for timings.")
         run.facts = self._context.facts | run.facts
-        if self._context.is_live:
-            run.facts.pop(STAGES, None)
+        if self._context.is_live and (stages := run.facts.pop(STAGES, None)):
+            run.notes.append(f"The epochs' numbers show {len(stages):,} runs or stages. All are kept, as one.")
         run.environment.device_model = run.facts.pop("device_model", None)
         return run
 

@@ -13,6 +13,7 @@ from workloads.contract.epochs import (
     typical_step,
 )
 
+_SWAYING_SHARE = 0.2
 _WARMUP_RATIO = 1.5
 
 
@@ -35,8 +36,9 @@ def summarize(run: Run) -> Summary:
     steps = [seconds for epoch in epochs for seconds in evened_steps(epoch.step_seconds, epoch.cycle_steps)]
     durations = [epoch.epoch_seconds for epoch in run.epochs if epoch.complete and epoch.epoch_seconds is not None]
     peaks = [epoch.peak_memory_bytes for epoch in run.epochs if epoch.peak_memory_bytes is not None]
+    later_steps = [seconds for epoch in epochs for seconds in epoch.step_seconds[_shows_first_step(epoch) :]]
     return Summary(
-        step_seconds=_usual(run, steps),
+        step_seconds=_usual(run, later_steps if first_steps_abound(run) else steps),
         samples_per_second=run.metrics.get("samples_per_second", samples_per_second(run.epochs)),
         tokens_per_second=run.metrics.get("tokens_per_second", tokens_per_second(run.epochs)),
         warmup_seconds=run.warmups[0].seconds if run.warmups else None,
@@ -47,6 +49,17 @@ def summarize(run: Run) -> Summary:
         startup_seconds=run.startup_seconds,
         wall_seconds=run.wall_seconds,
     )
+
+
+def first_steps_abound(run: Run) -> bool:
+    """Tell whether a log prints so few steps that each epoch's first, which starts the loader, sways the median."""
+    firsts = sum(map(_shows_first_step, run.epochs)) if is_log(run) else 0
+    return firsts > 1 and firsts >= _SWAYING_SHARE * sum(len(epoch.step_seconds) for epoch in run.epochs)
+
+
+def _shows_first_step(epoch: Epoch) -> bool:
+    skips_steps = (epoch.total_steps or epoch.last_step or 0) > 2 * len(epoch.step_seconds)
+    return skips_steps and min(epoch.step_numbers[:1], default=2) <= 1
 
 
 def _usual(run: Run, seconds: list[float]) -> float | None:

@@ -58,7 +58,7 @@ def test_epochs_that_share_a_number_are_all_kept(record, folds, at_once):
     run = record(*(["".join(lines)] if at_once else lines), pattern=PATTERN)
     assert [epoch.epoch_seconds for epoch in run.epochs] == [1] * len(folds) + [3] * len(folds)
     assert [epoch.epoch for epoch in run.epochs] == list(range(folds[0], folds[0] + 2 * len(folds)))
-    assert "start over 1 time" in run.notes[-1]
+    assert ("2 runs or stages" if folds[1:] else "numbers repeat") in run.notes[-1]
 
 
 def test_ranks_that_repeat_an_epoch_do_not_start_it_over(record):

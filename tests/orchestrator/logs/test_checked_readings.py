@@ -274,3 +274,10 @@ def test_a_stated_time_that_often_leaves_most_of_the_clocks_out_is_dropped():
     found = diagnosed("".join(f"{stamp(s)} step {n} step_time 1.0 s loss 1.25\n" for n, s in enumerate(clock, 1)))
     assert [finding.cause for finding in found.findings] == ["slowdown_over_time"]
     assert "in 20 of" in " ".join(found.notes)
+
+
+@pytest.mark.parametrize(("printed", "expected"), [((0, 50), 0.7), ((0,), None), (range(0, 100, 10), 0.7)])
+def test_the_loaders_start_in_each_epoch_does_not_sway_the_median(printed, expected):
+    line = "Epoch: [{}][{}/100] Time {:.3f} (0.750) Loss 1.25 (1.25)\n"
+    text = "".join(line.format(epoch, n, 0.7 if n else 2.7) for epoch in range(6) for n in printed)
+    assert diagnosed(text).step_seconds == expected

@@ -55,7 +55,7 @@ def test_warnings_go_to_their_epochs(read):
 def test_a_gzip_file_that_is_cut_short_gives_what_it_has(read):
     run = read(gzip.compress(LOG.encode())[:-8])
     assert summarize(run).steps == 3
-    assert "cut short" in run.notes[0]
+    assert "cut short" in run.notes[-1]
 
 
 def tarred():

@@ -234,3 +234,14 @@ def test_a_second_run_with_a_count_of_all_its_steps_keeps_its_epochs():
 def test_the_percentage_of_a_bar_before_a_line_is_no_epoch():
     line = "train:   0%| | 0/40 [00:00<?, ?it/s] Train: {e}/9 [{n}/40] Loss: 1.25 (1.25) Batch time: {s}({s})\n"
     assert [epoch["epoch"] for epoch in diagnosed(training(2, line=line)).epochs] == [1, 2, 3]
+
+
+def test_errors_of_many_kinds_are_those_of_many_launches():
+    errors = "".join(f"{kind}Error: it failed\n" for kind in ("Name", "Key", "Import", "Syntax"))
+    assert diagnosed(OOM + errors).failure.message == "SyntaxError: it failed"
+
+
+def test_a_ranks_error_after_the_launchers_verdict_is_a_later_launchs():
+    verdict = "[ERROR] ['python', 'train.py'] exits with return code = 1\n"
+    found = diagnosed("[rank0]: NameError: no torch\n" + verdict + "[rank0]: KeyError: 'mask'\n" + verdict)
+    assert found.failure.message == "KeyError: 'mask'"
