@@ -1,5 +1,6 @@
 """The lines of one kind in a log, and the time that they show a step or an epoch to take."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
@@ -58,6 +59,7 @@ class Series:
     last_place: object = None  # what tells the latest line from the same one of another rank
     repeats: int = 0  # lines that sum up an epoch for a second time, and differently
     has_rough_counter: bool = False
+    ends_in_shorter_loop: bool = False  # whose lines were left out
 
     def column(self, meaning: str) -> Times:
         """Return a field's values. Those such as 1,250 are read so as to lie near the others, if any are plain."""
@@ -125,7 +127,10 @@ class Series:
         epochs = [list(rows) for _, rows in groupby(self.rows, lambda row: row.epoch)]
         seconds = {}
         for (first, *rest), (following, *_) in pairwise(epochs):
-            if rest and following.counter == first.counter and following.epoch == first.epoch + 1:
+            is_given_up = rest and 2 * (rest[-1].counter or 0) < (first.total_steps or 0)
+            starts_again = following.values.get("epoch", math.inf) <= first.values.get("epoch", 0)
+            is_next = following.counter == first.counter and following.epoch == first.epoch + 1
+            if rest and is_next and not is_given_up and not starts_again:
                 whole, within = _elapsed(first, following, meaning), _elapsed(first, rest[-1], meaning)
                 if whole and within and 0 < within < whole:  # or else the clock starts anew with each epoch
                     seconds[first.epoch] = whole * (self.fields[meaning].name.unit_seconds or 1.0)

@@ -50,6 +50,9 @@ def run_of_series(format_name: str, every: list[Series], context: Context, *, is
         if series.stride > 1:
             notes.append(f"The log has {series.lines:,} timed lines. One in {series.stride} was kept.")
         _add_epochs(timeline, series, timing)
+        if series.ends_in_shorter_loop:
+            notes.append("The log ends in a shorter loop, which was left out. It may be an evaluation or another run.")
+            timeline.epoch(series.rows[-1].epoch).last_step = None
         if counts_steps:
             taken |= _add_steps(timeline, series, timing, context)
         _add_rates(timeline, series, used)

@@ -202,7 +202,8 @@ def _place_of_step(series: Series, layout: Layout, line: bytes, values: dict[str
     if step == 0 and total and layout.fields["step"].label == UNNAMED and "loss" not in values:
         step, total, printed = total, None, 0  # older DeepSpeed prints EPOCH/STEP
     last = series.rows[-1] if series.rows else None
-    if last and total and last.total_steps and 2 * total < last.total_steps:  # the shorter loop is an evaluation
+    series.ends_in_shorter_loop = bool(last and total and 2 * total < (last.total_steps or 0))
+    if series.ends_in_shorter_loop:  # it is taken for an evaluation
         return None
     if not last or (total and last.total_steps and total > 2 * last.total_steps):
         series.rows.clear()

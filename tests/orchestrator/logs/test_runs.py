@@ -245,3 +245,15 @@ def test_a_ranks_error_after_the_launchers_verdict_is_a_later_launchs():
     verdict = "[ERROR] ['python', 'train.py'] exits with return code = 1\n"
     found = diagnosed("[rank0]: NameError: no torch\n" + verdict + "[rank0]: KeyError: 'mask'\n" + verdict)
     assert found.failure.message == "KeyError: 'mask'"
+
+
+@pytest.mark.parametrize("counters", ["epoch 0 step {}", "step {}/900"])
+def test_runs_that_were_given_up_in_their_first_epoch_time_no_epoch(counters):
+    lines = [f"{stamp(100 * run + 2 * n)} {counters.format(n)} loss 1.25\n" for run in range(3) for n in range(20)]
+    found = diagnosed("".join(lines))
+    assert (found.step_seconds, {epoch["epoch_seconds"] for epoch in found.epochs}) == (2, {None})
+
+
+def test_a_log_that_ends_in_a_shorter_loop_is_not_said_to_end_in_the_longer():
+    text = "".join(f"step {n}/{total} step_time 2 s loss 1.25\n" for total in (900, 100) for n in range(20))
+    assert "It ends at step" not in shown(text) and "ends in a shorter loop" in shown(text)
