@@ -26,7 +26,7 @@ _KINDS: dict[FailureKind, tuple[str, ...]] = {
     "signal": ("shell-killed", "shell-core-dump"),
     "exit": ("torchrun-child-failed", "launcher-child-failed", "slurm-task-failed"),
 }
-_EXPLAINS_SIGNALS = ("out_of_memory", "hang", "exit", "time_limit", "node_lost")  # they end the other processes
+_EXPLAINS_SIGNALS = ("out_of_memory", "hang", "time_limit", "node_lost")  # they end the other processes
 _TRACEBACK = "Traceback (most recent call last)"
 _SURVIVED = re.compile(r"Exception ignored |- Logging error -|\bW\d{4} \d\d:|\bWARNING\b|Error in atexit|Warning: .*:$")
 _IN_THREAD = re.compile(r"Exception in thread |, in _bootstrap_inner")
@@ -53,8 +53,8 @@ _CANCELLED = re.compile(r"\* (?:JOB|STEP) \S{1,40} (?:ON \S{1,80} )?CANCELLED AT
 _ECHO = re.compile(
     r"(?:ChildFailed|CalledProcess|BrokenPipe)Error|(?:Process\w+ed|Signal)Exception|handle is closed|Pin memory"
 )
-_AFTERMATH = re.compile(r"(?i)nccl|gloo|collective|connection|timeout|timed out|signal|FileNotFound|checkpoint")
-_NO_HINT = r"(?!.*\b(?:except|raise|press|use|can|will|if|to stop)\b)"
+_AFTERMATH = re.compile(r"(?i)nccl|gloo|collective|connection|timeout|timed out|signal|checkpoint|\.(?:pth?|ckpt|h5)\b")
+_NO_HINT = r"(?:(?=.*\b(?:received|detected)\b)|(?!.*\b(?:except|raise|press|use|can|will|if|to stop)\b))"
 _CTRL_C = re.compile(rf"(?i)^{_NO_HINT}.*\b(?:keyboard ?interrupt|interrupted by user|signal: 2\b)")
 _TERMINATED = re.compile(
     r"(?:Received|Caught|got|killed by) (?:signal:? )?(?:(SIGHUP|Hangup|(?<=: )1)|SIGTERM|Terminated|(?<=: )15)\b"
@@ -143,6 +143,11 @@ class FailureFinder:
         others = [error for error in errors.values() if error.line not in signals]
         if any(error.kind in _EXPLAINS_SIGNALS for error in others):
             return others
+        if any(
+            error.kind == "exit" or not (is_aftermath(error.message) or "worker" in error.message) for error in others
+        ):
+            # A launcher ends the peers of a rank that fails, so only Ctrl-C and a signal to the launcher count.
+            signals = [index for index in signals if _CTRL_C.search(lines[index]) or " got signal" in lines[index]]
         signals = [index for index in signals if not _is_source_line(lines, index)]
         return others + [_Error(False, index, "signal", lines[index], index) for index in signals]
 
@@ -227,8 +232,9 @@ def _is_source_line(lines: list[str], index: int) -> bool:
 
 
 def _exception(lines: list[str], message: str, line: int, first_line: int) -> _Error:
-    if ": " in message.strip() and message.rstrip().endswith(":"):  # the next line has the substance
-        message = " ".join(map(str.strip, [message, *lines[line + 1 : line + 2]]))
+    following = "".join(lines[line + 1 : line + 2])
+    if ": " in message.strip() and message.rstrip().endswith(":") and following[:1].isspace():
+        message = f"{message.strip()} {following.strip()}"
     kind: FailureKind = "out_of_memory" if OUT_OF_MEMORY.search(message) else "exception"
     error = _Error(False, line, kind, message.strip(), first_line)
     is_uncaught = any(map(_MAIN_FRAME.search, lines[first_line:line]))

@@ -78,11 +78,12 @@ def _read(source: LogStream, name: str, new_launch: Callable[[], _Launch]) -> Ru
         run.notes.append("The log's opening lines recur after its timings, so its ending may be another launch's.")
     has_own_ending = run.status and not (run.failure and is_aftermath(run.failure.message))
     if previous and not has_own_ending and (not run.epochs or run.facts.get("counts_anything")):
-        if (earlier := previous.result()).failure and not (earlier.epochs or run.failure) and launches.last_goes_on:
+        if (earlier := previous.result()).failure and not run.failure and launches.last_goes_on:
             run.facts[ALARM] = True
             which += f" It shows no error, but the one before failed: {shortened(earlier.failure.message, 300)}"
         elif earlier.epochs or earlier.failure:
-            run, which = earlier, "The last shows no training, so the one before it is read."
+            own_error = f" The last failed: {shortened(run.failure.message, 300)}" if run.failure else ""
+            run, which = earlier, f"The last shows no training, so the one before it is read.{own_error}"
     if previous:
         run.notes.append(f"The log's opening lines recur, so it seems to hold {launches.count:,} launches. {which}")
     run.id = name

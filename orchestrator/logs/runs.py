@@ -17,7 +17,8 @@ from orchestrator.record.run import ALARM, UNNUMBERED, Run, numbers_epochs
 from orchestrator.warnings.lines import TO_SHAPE, distinct_shapes_of, shapes_of
 
 _PROGRESS = re.compile(rb"[Ll]oss\W{1,4}\d{1,9}\.\d\d|(?i:epoch)\W{1,4}\d.{0,80}%\|")
-_ERROR = re.compile(rb"Traceback \(most|\bKilled\b| CANCELLED AT ")
+_CANCELLED = b" CANCELLED AT "
+_ERROR = re.compile(rb"Traceback \(most|\bKilled\b|" + _CANCELLED)
 _COUNTER = re.compile(rb"(?i)(?<![\w-])(?:(epoch)|(?:global_)?step|iter(?:ation)?)\W{1,4}(\d{1,9})")
 _EVALUATION = re.compile(rb"(?i)\b(?:e?val|test|best)")
 _WORDS = re.compile(rb"(?!#|.*%\|).*?[A-Za-z]{3}.{0,80}?[ _:=][A-Za-z]{2}")  # no table's heading, and no bar
@@ -41,8 +42,10 @@ class Launches:
 
     @property
     def last_goes_on(self) -> bool:
-        """Whether the latest launch has printed a loss or a counter, or else far more than an opening."""
-        return bool(_PROGRESS.search(self._before) or _COUNTER.search(self._before) or self._before[_NEAR_BYTES // 2 :])
+        """Whether the latest launch has printed a loss or a counter of training, or else far more than an opening."""
+        signs = ((line, _COUNTER.search(line) or _PROGRESS.search(line)) for line in self._before.splitlines())
+        trains = any(sign and not _EVALUATION.search(line, 0, sign.end()) for line, sign in signs)
+        return trains or len(self._before) > _NEAR_BYTES // 2
 
     @property
     def opens_again(self) -> bool:
@@ -73,7 +76,8 @@ def _starts(lines: list[bytes], shapes: list[bytes], opening: set[bytes], needed
     """Yield the index of each line at which a launch starts."""
     kinds = {shape: _kind(shape[:_LINE_BYTES]) for shape in set(shapes)}
     met: dict[bytes, int] = {}  # the opening lines since the latest progress or error, each with its first place
-    place, reached, has_failed = [0, 0], [0, 0], False  # the epoch and the step: now, and at the latest progress
+    place, reached = [0, 0], [0, 0]  # the epoch and the step: now, and at the latest progress
+    error = b""  # the line that seems to have ended this launch
     for index, (shape, (is_error, is_progress, counts)) in enumerate(
         zip(shapes, map(kinds.__getitem__, shapes), strict=True)
     ):
@@ -81,13 +85,13 @@ def _starts(lines: list[bytes], shapes: list[bytes], opening: set[bytes], needed
             place[not is_epoch] = int(number)
         if shape in opening:
             met.setdefault(shape, index)
-        if len(met) >= needed and (has_failed or (is_progress and place < reached)):
+        if len(met) >= needed and (error or (is_progress and place < reached)):
             yield min(met.values())
-            met, reached, has_failed = {}, [0, 0], False
+            met, reached, error = {}, [0, 0], b""
         if is_error:
-            met, has_failed = {}, True
-        elif is_progress:  # a bar is drawn again after an error
-            met, reached, has_failed = {}, [*place], has_failed and b"%|" in shape
+            met, error = {}, error if _CANCELLED in error else shape
+        elif is_progress:  # a bar is drawn again after an error, and a job goes on for a moment after a cancel
+            met, reached, error = {}, [*place], error if b"%|" in shape or _CANCELLED in error else b""
 
 
 def _kind(shape: bytes) -> tuple[bool, bool, bool]:

@@ -82,9 +82,8 @@ class Series:
         if 2 * self.repeats >= len(self.rows):
             return self._unknown("An epoch has several timed lines, which may time its parts, so they were not used.")
         measured = self._by_clock("stamp") or self._by_clock("clock") or self._by_rate()
-        stated, plain = self.stated_time(), self.fields.get(PLAIN_TIME)
-        if plain and plain is not stated and plain.name.unit_seconds and self._adds_up(plain, self.column(PLAIN_TIME)):
-            measured = measured or self._by_clock(PLAIN_TIME)
+        stated = self.stated_time()
+        measured = measured or (self._by_time_beside(stated) if stated else None)
         if not stated or stated.name.meaning == "other_time":
             return (stated and measured and self._agreeing(stated, measured)) or measured or self._no_clock()
         meaning, unit = stated.name.meaning, stated.name.unit_seconds
@@ -229,6 +228,15 @@ class Series:
             return None
         source = "the timestamps" if meaning == "stamp" else f"the rise of `{clock.label}`"
         return Timing(times, source, covers_interval=True, clock=meaning)
+
+    def _by_time_beside(self, stated: Field) -> Timing | None:
+        """Measure by a bare time that counts from the start, unless it rises only because the stated one does."""
+        plain = self.fields.get(PLAIN_TIME)
+        if not plain or plain is stated or not plain.name.unit_seconds:
+            return None
+        own = Timing(_scaled(self.column(stated.name.meaning), stated.name.unit_seconds or 1.0))
+        is_clock = self._adds_up(plain, self.column(PLAIN_TIME)) and not self._agreeing(plain, own)
+        return self._by_clock(PLAIN_TIME) if is_clock else None
 
     def _by_rate(self) -> Timing | None:
         if not self.counts_steps or len(self.rows) < 2 or not (rate := self.fields.get("steps_per_second")):

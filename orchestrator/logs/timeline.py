@@ -51,13 +51,21 @@ class LogEpochs:
             return latest.epoch + starts_over(step, latest.last_step) if latest else 1
         number = int(printed) + self.offset
         if latest and number < latest.epoch:
-            first, known = self._stages[-1].first_epoch if self._stages else 1, self.epochs.get(number)
-            if known and (number, step) > (first, min(known.step_numbers[:1], default=0)):
-                return number  # a rank that lags, or a run that resumes
+            if self._lags(number, step, latest.epoch):
+                return number
             number = latest.epoch + 1
         if number not in self.epochs:
             self.note_printed(number, int(printed))
         return number
+
+    def _lags(self, number: int, step: int, latest: int) -> bool:
+        """Tell a line of a rank whose output comes late from the first of another run."""
+        if not (known := self.epochs.get(number)) or not self._stages:
+            return known is not None
+        is_first, is_far_back = number <= self._stages[-1].first_epoch, latest - number > 1
+        if is_first and is_far_back:
+            return not starts_over(step, known.last_step)
+        return not (is_first or is_far_back) or step > min(known.step_numbers[:1], default=0)
 
     def note_printed(self, number: int, printed: int, planned: int = 0) -> None:
         """Note the number that the log gives an epoch. One that starts over, or a plan for more, begins a stage."""
@@ -65,7 +73,8 @@ class LogEpochs:
             self._stages.append(Stage(number, number - printed))
         elif not self.full and len(self._stages) < MAX_EPOCHS:
             stage, is_renumbered = self._stages[-1], number - printed != self.offset
-            goes_back = printed < self._printed[0] and printed <= max(stage.first_epoch - stage.offset, 1)
+            is_first = printed <= max(stage.first_epoch - stage.offset, 1)
+            goes_back = printed < self._printed[0] - (0 if is_first else 1)  # a rank may lag by one
             if (is_renumbered and goes_back) or (planned != self._printed[1] and printed < planned):
                 self._stages.append(Stage(number, number - printed))
             elif is_renumbered:

@@ -39,6 +39,9 @@ _OPENINGS = {
     r".*\n(.*\n){0,3}.*(NVIDIA-SMI \d|NVSMI LOG|<nvidia_smi_log)": "nvidia-smi's report",
     r".*\n(.*\n){0,3}.*ROCm System Management Interface": "rocm-smi's report",
 }
+_NOTHING_FOUND = (
+    "In what it read, sweepbench found no timing of training that it can use, and no known message."
+)
 _NO_TIMINGS = (
     "If it has timings, say where with a regular expression, such as --pattern 'took (?P<step_seconds>[0-9.]+)'. "
     "docs/logs.md lists the groups."
@@ -107,10 +110,8 @@ def read_foreign(
         return read_summary(io.BytesIO(text.encode()), run.id)
     if not run.warnings and run.status != "interrupted":
         _refuse_attachment(shown, text)
-        doubts = " ".join(
-            ["Sweepbench found no timing of training that it can use, and no message that it knows.", *run.notes]
-        )
-        raise UserError(f"Nothing can be read from {shown}. {doubts.rstrip('.: ')}. {_NO_TIMINGS}")
+        notes = "".join(f"{note.rstrip('.: ')}. " for note in run.notes)
+        raise UserError(f"Nothing can be read from {shown}. {notes}{_NOTHING_FOUND} {_NO_TIMINGS}")
     return run
 
 

@@ -11,7 +11,7 @@ from orchestrator.analysis.workload import workload_classes
 from orchestrator.common.errors import UserError
 from orchestrator.record.energy import samples_per_joule
 from orchestrator.record.run import Epoch, Run, is_cut, step_unit
-from orchestrator.record.summary import epoch_metrics, summarize
+from orchestrator.record.summary import epoch_metrics, first_steps_abound, summarize
 from orchestrator.record.trace import trace_of
 from workloads.config.metrics import COMMON_METRICS, DURATION, SECONDS, Metric
 from workloads.contract.epochs import counted_epochs, training_seconds
@@ -58,6 +58,8 @@ def run_metrics(run: Run) -> dict[str, float]:
 def mean_step_seconds(run: Run) -> float | None:
     """Return the mean time of a step, which unlike the median includes the stalls."""
     epochs = counted_epochs(run.epochs)
+    if first_steps_abound(run):
+        epochs = [epoch for epoch in epochs if epoch.step_numbers not in ([0], [1])]
     timed = [(seconds, len(epoch.step_seconds) or 1) for epoch in epochs if (seconds := _mean_step(epoch))]
     return sum(seconds * steps for seconds, steps in timed) / sum(steps for _, steps in timed) if timed else None
 

@@ -11,6 +11,7 @@ import pytest
 from pytest import approx
 
 import sweepbench
+from orchestrator.analysis.compare.metrics import mean_step_seconds
 from orchestrator.record.summary import summarize
 
 LOGS = Path(__file__).parents[2] / "fixtures" / "logs"
@@ -281,3 +282,9 @@ def test_the_loaders_start_in_each_epoch_does_not_sway_the_median(printed, expec
     line = "Epoch: [{}][{}/100] Time {:.3f} (0.750) Loss 1.25 (1.25)\n"
     text = "".join(line.format(epoch, n, 0.7 if n else 2.7) for epoch in range(6) for n in printed)
     assert diagnosed(text).step_seconds == expected
+    assert (mean_step_seconds(diagnosed(text).run) is None) == (expected is None)
+
+
+def test_a_time_that_rises_with_the_steps_own_is_no_clock():
+    lines = [f"step {10 * n} | loss 1.25 | step_time {n / 10}s | time {n}.0s\n" for n in range(2, 21)]
+    assert diagnosed("".join(lines)).step_seconds == pytest.approx(1.1)

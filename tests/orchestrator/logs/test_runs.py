@@ -257,3 +257,32 @@ def test_runs_that_were_given_up_in_their_first_epoch_time_no_epoch(counters):
 def test_a_log_that_ends_in_a_shorter_loop_is_not_said_to_end_in_the_longer():
     text = "".join(f"step {n}/{total} step_time 2 s loss 1.25\n" for total in (900, 100) for n in range(20))
     assert "It ends at step" not in shown(text) and "ends in a shorter loop" in shown(text)
+
+
+@pytest.mark.parametrize("signal", ["KeyboardInterrupt", "api.SignalException: Process 7 got signal: 15"])
+def test_a_launchers_report_does_not_make_a_crash_of_a_users_signal(signal):
+    text = training(2) + FRAMES + signal + "\nsrun: error: a: task 0: Exited with exit code 1\n"
+    assert diagnosed(text).status == "interrupted"
+
+
+def test_a_ranks_own_error_outranks_the_signal_that_ended_its_peer():
+    assert diagnosed("[rank: 0] Received SIGTERM: 15\n" + FRAMES + "ValueError: bad\n").failure.kind == "exception"
+
+
+def test_a_relaunch_keeps_its_own_ending(read):
+    first = OPENING.format(1) + training(2) + OOM + OPENING.format(1)
+    assert read(first + "step 1 loss 1.25\n").failure is None
+    assert diagnosed(first + FRAMES + "FileNotFoundError: train.csv\n").failure.kind == "exception"
+    assert "The last failed: RuntimeError: NCCL" in diagnosed(first + FRAMES + "RuntimeError: NCCL error\n").notes[-1]
+
+
+def test_a_job_that_printed_on_after_its_time_limit_is_still_another_launch():
+    limit = "slurmstepd: error: *** JOB 1 ON a CANCELLED AT 9:00 DUE TO TIME LIMIT ***\n"
+    text = OPENING.format(1) + training(2) + limit + training(2, [4]) + OPENING.format(1) + training(6, [5, 6])
+    assert (diagnosed(text).step_seconds, causes(text)) == (6, [])
+
+
+@pytest.mark.parametrize("name", STEP_LINES)
+def test_a_run_that_resumes_several_epochs_back_is_read_alone(name):
+    text = training(2, range(1, 10), STEP_LINES[name]) + training(6, range(4, 8), STEP_LINES[name])
+    assert diagnosed(text).step_seconds == approx(6)
