@@ -29,7 +29,8 @@ _KINDS: dict[FailureKind, tuple[str, ...]] = {
 _EXPLAINS_SIGNALS = ("out_of_memory", "hang", "time_limit", "node_lost")  # they end the other processes
 _TRACEBACK = "Traceback (most recent call last)"
 _SURVIVED = re.compile(r"Exception ignored |- Logging error -|\bW\d{4} \d\d:|\bWARNING\b|Error in atexit|Warning: .*:$")
-_IN_THREAD = re.compile(r"Exception in thread |, in _bootstrap_inner")
+_HANDLED = re.compile(r"(?i)\b(?:skipp(?:ed|ing)|retrying|falling back|continuing)\b")
+_IN_THREAD = re.compile(r"Exception in thread |, in (?:_bootstrap_inner|_feed|_serve|_run_finalizers)$")
 _CHAINED = re.compile(r"During handling of the above exception|exception was the direct cause|: Caught \w+ in ")
 _EXCEPTION = re.compile(r"(?<![\w.])(?:[A-Za-z_][\w.]{0,150})?(?:Error|Exception|Interrupt|Exit)(?:: ?\S|:? *$)")
 _FRAME = re.compile(r'File "[^"]{0,400}", line \d')
@@ -130,7 +131,7 @@ class FailureFinder:
         errors = {error.line: error for error in _exceptions(lines)}
         for count in scanner.counts():
             entry, index = self._catalogue.get(count.id), (count.first_line or 1) - 1
-            if entry and entry.severity == "fatal":
+            if entry and entry.severity == "fatal" and (index in errors or not _HANDLED.search(lines[index])):
                 error = errors.get(index) or _Error(False, index, "system", lines[index].strip(), max(index - 5, 0))
                 kind = next((kind for kind, ids in _KINDS.items() if entry.id in ids), error.kind)
                 errors[index] = error._replace(follow_on=entry.follow_on, kind=kind)

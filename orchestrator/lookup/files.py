@@ -39,9 +39,7 @@ _OPENINGS = {
     r".*\n(.*\n){0,3}.*(NVIDIA-SMI \d|NVSMI LOG|<nvidia_smi_log)": "nvidia-smi's report",
     r".*\n(.*\n){0,3}.*ROCm System Management Interface": "rocm-smi's report",
 }
-_NOTHING_FOUND = (
-    "In what it read, sweepbench found no timing of training that it can use, and no known message."
-)
+_NOTHING_FOUND = "In what it read, sweepbench found no timing of training that it can use, and no known message."
 _NO_TIMINGS = (
     "If it has timings, say where with a regular expression, such as --pattern 'took (?P<step_seconds>[0-9.]+)'. "
     "docs/logs.md lists the groups."

@@ -109,10 +109,16 @@ def test_the_errors_of_peers_and_of_later_programs_hide_no_cause(text):
         (FRAMES + "RuntimeError: DataLoader worker (pid 7) is killed by signal: Terminated.\n", "A signal ended it"),
         ("[rank: 0] Received SIGTERM: 15\n" + FRAMES + "RuntimeError: a worker exited\n", "ended it: SIGTERM"),
         (FRAMES + "RuntimeError: DataLoader worker (pid 7) is killed by signal: Hangup.\n", "ended it: SIGHUP"),
+        (FRAMES.replace("<module>", "_feed") + "BrokenPipeError: [Errno 32] Broken pipe\n", "cannot tell"),
+        (
+            FRAMES.replace("<module>", "_run_finalizers") + "OSError: [Errno 16] Device or resource busy\n",
+            "cannot tell",
+        ),
+        ("[WARN] Fine-tuning skipped: RuntimeError: CUDA out of memory. Tried to allocate 1 GiB\n", "No cause"),
         ("Exception in thread Sender:\n" + FRAMES.replace("<module>", "run") + "Exception: shut down\n", "cannot tell"),
     ],
 )
-def test_neither_a_signal_nor_a_threads_error_is_a_crash(ending, words):
+def test_a_signal_a_threads_error_and_a_handled_one_are_no_crash(ending, words):
     assert causes(training(2) + ending) == [] and words in shown(training(2) + ending)
 
 
