@@ -93,6 +93,8 @@ class Series:
             by_itself = self._by_clock(meaning) if adds_up and unit else None
             return measured or by_itself or self._doubt(stated, "may be the time since the start")
         own = Timing(_scaled(printed, unit), f"`{stated.label}`", unit) if unit and not has_comma else None
+        if own and (by_total := self._by_loops_total(own)):
+            return by_total
         if own and (meaning != PLAIN_TIME or not self.counts_steps):
             steps, means = [row.counter or 0 for row in self.rows], [each or 0.0 for each in own.seconds]
             if are_running_means(steps, means):
@@ -237,6 +239,17 @@ class Series:
         own = Timing(_scaled(self.column(stated.name.meaning), stated.name.unit_seconds or 1.0))
         is_clock = self._adds_up(plain, self.column(PLAIN_TIME)) and not self._agreeing(plain, own)
         return self._by_clock(PLAIN_TIME) if is_clock else None
+
+    def _by_loops_total(self, own: Timing) -> Timing | None:
+        """Measure by each epoch's own total if only its last step is printed, since that batch is often a short one."""
+        total = self.fields.get("total_time")
+        if not total or not all(row.counter and row.counter == row.total_steps for row in self.rows):
+            return None
+        totals = _scaled(self.column("total_time"), total.name.unit_seconds or 1.0)
+        means = [seconds and seconds / (row.counter or 1) for seconds, row in zip(totals, self.rows, strict=True)]
+        ratios = _ratios(own.seconds, means)  # they sink towards 0 if the total runs on from epoch to epoch
+        fits = len(ratios) > _FEWEST_CHECKS and median(ratios) > _LEAST_SHARE
+        return Timing(means, f"`{total.label}` over the epoch's steps") if fits else None
 
     def _by_rate(self) -> Timing | None:
         if not self.counts_steps or len(self.rows) < 2 or not (rate := self.fields.get("steps_per_second")):

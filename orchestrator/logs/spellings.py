@@ -13,7 +13,7 @@ _AMOUNT, _JOINT = r"0{1,6}(?:[.,]0{1,9})? ?", r"[ ,:]{0,2}(?:and )?"
 _PARTS = ("d(?:ays?)?", "h(?:(?:ou)?rs?)?", "m(?:in(?:ute)?s?)?", "s(?:ec(?:ond)?s?)?", "ms")
 # Two parts or more, the largest unit first, as in 1h 30m. Or else a clock, as in 2 days, 5:46:17.
 DURATION = (
-    rf"(?={_AMOUNT}(?:(?:{'|'.join(_PARTS[:3])}){_JOINT}{_AMOUNT}[hms]|s {_AMOUNT}ms(?!/)))"
+    rf"(?={_AMOUNT}(?:(?:{'|'.join(_PARTS[:3])}){_JOINT}{_AMOUNT}[hms]|s ?{_AMOUNT}ms(?!/)))"
     + "".join(rf"(?:{_JOINT}{_AMOUNT}{part}(?![a-z/]))?" for part in _PARTS)
     + r"(?<=[a-z])|(?:0{1,4}(?: days?,? |-(?=00:00:00)))?0{1,4}:00(?::00)?(?:\.0{1,9})?(?![\w:])"
 )

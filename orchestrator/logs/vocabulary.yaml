@@ -43,7 +43,7 @@ meanings:
   learning_rate: [lr, learning rate]
   run_time: [train runtime]
   clock: [wall, timestamp]
-  total_time: [total time, total elapsed, total elapsed time, cumulative time]
+  total_time: [total time, tot, total elapsed, total elapsed time, cumulative time]
 
 # Times that do not say what they cover. They count only when they are the whole name, apart from `fillers`.
 plain_times: [time, took, elapsed, elapsed time, time elapsed, time taken, time used, time cost, cost time, step cost,

@@ -288,3 +288,10 @@ def test_the_loaders_start_in_each_epoch_does_not_sway_the_median(printed, expec
 def test_a_time_that_rises_with_the_steps_own_is_no_clock():
     lines = [f"step {10 * n} | loss 1.25 | step_time {n / 10}s | time {n}.0s\n" for n in range(2, 21)]
     assert diagnosed("".join(lines)).step_seconds == pytest.approx(1.1)
+
+
+@pytest.mark.parametrize(("runs_on", "expected"), [(False, 0.125), (True, 0.08)])
+def test_an_epochs_total_outranks_the_time_of_its_last_and_short_batch(runs_on, expected):
+    line = "Epoch: {}\n[== 100/100 ==>] Step: 80ms | Tot: {}s500ms | Loss: 1.25\n"
+    text = "".join(line.format(epoch, 12 * (epoch if runs_on else 1)) for epoch in range(1, 7))
+    assert diagnosed(text).step_seconds == pytest.approx(expected)
