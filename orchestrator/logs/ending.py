@@ -92,13 +92,14 @@ class FailureFinder:
         if any(b" CANCELLED AT " in line for line in tail[max(start - _LAST_LINES, 0) : start]):
             start = max(start - 2 * _LAST_LINES, 0)  # a job goes on for a moment after Slurm has ended it
         lines = _texts(tail[start:])
-        errors = self._errors(lines[-_ENDING_LINES:])
-        cancelled = [index for index, line in enumerate(lines[-_ENDING_LINES:]) if _CANCELLED.search(line)]
+        ending = _last_lines(lines)
+        errors = self._errors(ending)
+        cancelled = [index for index, line in enumerate(ending) if _CANCELLED.search(line)]
         # A cancel ends ranks, which then print errors of their own.
         if cancelled and all(error.line > cancelled[0] and error.kind != "out_of_memory" for error in errors):
             run.status, run.reason = "interrupted", "Slurm cancelled the job, as scancel does"
             return
-        if all(error.follow_on and _is_in_thread(lines[-_ENDING_LINES:], error) for error in errors):
+        if all(error.follow_on and _is_in_thread(ending, error) for error in errors):
             _note_alarm(run, _texts(tail[max(start - _ENDING_LINES, 0) : start]), lines)
             return
         error = _cause(run, self._errors(lines))
@@ -178,6 +179,13 @@ def _cause(run: Run, errors: list[_Error]) -> _Error:
     named, other, word = (first, last, "later") if is_first else (last, first, "earlier")
     run.notes.append(f"Another error, perhaps of another launch, stands {word}: {shortened(other.message, 300)}")
     return named
+
+
+def _last_lines(lines: list[str]) -> list[str]:
+    """Return those in which a failure shows. A traceback is not cut, since its first frame tells whose it is."""
+    first = max(len(lines) - _ENDING_LINES, 0)
+    starts = (index for index in range(max(first - _DETAIL_LINES, 0), first) if _TRACEBACK in lines[index])
+    return lines[max(starts, default=first) :]
 
 
 def _is_in_thread(lines: list[str], error: _Error) -> bool:

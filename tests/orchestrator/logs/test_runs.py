@@ -292,3 +292,9 @@ def test_a_job_that_printed_on_after_its_time_limit_is_still_another_launch():
 def test_a_run_that_resumes_several_epochs_back_is_read_alone(name):
     text = training(2, range(1, 10), STEP_LINES[name]) + training(6, range(4, 8), STEP_LINES[name])
     assert diagnosed(text).step_seconds == approx(6)
+
+
+@pytest.mark.parametrize("later_lines", range(4))
+def test_many_errors_of_a_thread_are_no_crash_wherever_the_ending_begins(later_lines):
+    error = FRAMES.replace("<module>", "_feed") + "BrokenPipeError: [Errno 32] Broken pipe\n"
+    assert diagnosed(training(2) + error * 90 + "saved\n" * later_lines).failure is None
