@@ -11,13 +11,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _CONVOLUTIONS = (torch.ops.aten.convolution.default, torch.ops.aten.convolution_backward.default)
 _HALF_TYPES = (torch.bfloat16, torch.float16)
+_FAULTY_DEPTH = 2
 
 
-def lacks_convolutions(device: torch.device, precision: str) -> bool:
-    """Say whether the device is a CPU on which oneDNN cannot convolve in this precision."""
+def lacks_convolutions(device: torch.device, precision: str, smallest_edge: int) -> bool:
+    """Say whether the device is a CPU on which oneDNN cannot convolve such volumes in this precision.
+
+    With AVX-512, its bf16 gradient of a padded convolution's weight is garbage if the volume is two voxels deep.
+    """
     if device.type != "cpu" or precision not in ("bf16", "fp16"):
         return False
-    if not torch.backends.mkldnn.is_available():
+    if smallest_edge <= _FAULTY_DEPTH or not torch.backends.mkldnn.is_available():
         return True
     return not getattr(torch.ops.mkldnn, f"_is_mkldnn_{precision}_supported")()
 

@@ -26,6 +26,11 @@ def test_a_widened_convolution_gives_what_torchs_own_does(kind):
 @pytest.mark.parametrize("is_supported", [True, False])
 def test_only_a_cpu_without_the_instructions_widens(is_supported, monkeypatch):
     monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: is_supported)
-    assert lacks_convolutions(torch.device("cpu"), "bf16") != is_supported
-    assert not lacks_convolutions(torch.device("cpu"), "fp32")
-    assert not lacks_convolutions(torch.device("cuda"), "bf16")
+    assert lacks_convolutions(torch.device("cpu"), "bf16", 8) != is_supported
+    assert not lacks_convolutions(torch.device("cpu"), "fp32", 2)
+    assert not lacks_convolutions(torch.device("cuda"), "bf16", 2)
+
+
+def test_a_volume_two_voxels_deep_is_widened_whatever_the_cpu_has(monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    assert [lacks_convolutions(torch.device("cpu"), "bf16", edge) for edge in (1, 2, 4)] == [True, True, False]
