@@ -38,7 +38,9 @@ _MAIN_FRAME = re.compile(r"in (?:<module>|_run_module_as_main)")  # nothing caug
 _NUMBERED_SOURCE = re.compile(r"[-> ]{2,8}\d+ ")  # in IPython's tracebacks
 _LAUNCHER_PREFIX = r"(?:\[[\w:,.-]+\](?:<std\w+>)?: ?|\[[\w:.-]+\] ?|\(\w[^()]{0,60}\) | *\d+: |> ?)?"
 _BARE_ERROR = re.compile(rf"{_LAUNCHER_PREFIX}(?:([A-Za-z_][\w.]{{1,150}}(?:Error|Exception): .*)| +what\(\): +(\S.*))")
-_LOSS, _FEWEST_LOSSES = re.compile(rb"[Ll]oss\W{1,4}\d{1,9}\.\d\d"), 2
+PRINTED_LOSS = re.compile(rb"[Ll]oss\W{1,4}\d{1,9}\.\d\d")
+_FEWEST_LOSSES = 2
+SLURM_CANCEL = b" CANCELLED AT "  # for whatever reason
 # A logger writes at once, whereas a print may come out of its buffer after the traceback that followed it.
 _STARTS_AGAIN = re.compile(rb"\bINFO\b.{0,80}\b(?:[Ss]tart(?:ing)? training|[Tt]raining start)")
 _RAISED = re.compile(r"(?:\wError|Exception): +[^\s\d]")
@@ -86,10 +88,10 @@ class FailureFinder:
     def describe(self, run: Run, lines_since_progress: int) -> None:
         tail = bytes(self._tail).splitlines()
         start = max(len(tail) - lines_since_progress, 0)
-        losses = [index for index in range(start, len(tail)) if _LOSS.search(tail[index]) and b"%|" not in tail[index]]
+        losses = [at for at in range(start, len(tail)) if PRINTED_LOSS.search(tail[at]) and b"%|" not in tail[at]]
         restarts = [index for index in range(start, len(tail)) if _STARTS_AGAIN.search(tail[index])]
         start = max([start, *restarts, *losses[:-_FEWEST_LOSSES]])  # lines without timings show progress too
-        if any(b" CANCELLED AT " in line for line in tail[max(start - _LAST_LINES, 0) : start]):
+        if any(SLURM_CANCEL in line for line in tail[max(start - _LAST_LINES, 0) : start]):
             start = max(start - 2 * _LAST_LINES, 0)  # a job goes on for a moment after Slurm has ended it
         lines = _texts(tail[start:])
         ending = _last_lines(lines)
@@ -141,17 +143,22 @@ class FailureFinder:
                 errors[index] = _Error(False, index, "time_limit", line.strip(), index)
             elif _NODE_LOST.search(line):
                 errors[index] = _Error(False, index, "node_lost", line.strip(), index)
-        signals = [index for index, line in enumerate(lines) if _CTRL_C.search(line) or _TERMINATED.search(line)]
-        others = [error for error in errors.values() if error.line not in signals]
-        if any(error.kind in _EXPLAINS_SIGNALS for error in others):
-            return others
-        if any(
-            error.kind == "exit" or not (is_aftermath(error.message) or "worker" in error.message) for error in others
-        ):
-            # A launcher ends the peers of a rank that fails, so only Ctrl-C and a signal to the launcher count.
-            signals = [index for index in signals if _CTRL_C.search(lines[index]) or " got signal" in lines[index]]
-        signals = [index for index in signals if not _is_source_line(lines, index)]
-        return others + [_Error(False, index, "signal", lines[index], index) for index in signals]
+        return _with_signals(lines, [*errors.values()])
+
+
+def _with_signals(lines: list[str], errors: list[_Error]) -> list[_Error]:
+    """Return the errors with the lines that tell of a signal, or without them if an error explains the signal."""
+    signals = [index for index, line in enumerate(lines) if _CTRL_C.search(line) or _TERMINATED.search(line)]
+    others = [error for error in errors if error.line not in signals]
+    if any(error.kind in _EXPLAINS_SIGNALS for error in others):
+        return others
+    has_failed_rank = any(error.kind == "exit" for error in others)
+    has_own_error = not all(is_aftermath(error.message) or "worker" in error.message for error in others)
+    if has_failed_rank or has_own_error:
+        # A launcher ends the peers of a rank that fails, so only Ctrl-C and a signal to the launcher count.
+        signals = [index for index in signals if _CTRL_C.search(lines[index]) or " got signal" in lines[index]]
+    signals = [index for index in signals if not _is_source_line(lines, index)]
+    return others + [_Error(False, index, "signal", lines[index], index) for index in signals]
 
 
 def is_aftermath(message: str) -> bool:
@@ -171,11 +178,11 @@ def _cause(run: Run, errors: list[_Error]) -> _Error:
     last = max((error for error in own if are_many or error.ends_program or error.line > verdict), default=first)
     if last.line <= first.line or last.message[:30] == first.message[:30]:
         return first
-    if first.kind != "exception" and not first.ends_program and not are_many:
+    is_known_fault = first.kind != "exception"
+    if is_known_fault and not first.ends_program and not are_many:
         return first  # a library's report of the fault, which the program then raised
-    is_first = not are_many and (
-        first.kind != "exception" or (run.epochs and (first.ends_program or verdict < last.line))
-    )
+    ended_training = run.epochs and (first.ends_program or verdict < last.line)
+    is_first = not are_many and (is_known_fault or ended_training)
     named, other, word = (first, last, "later") if is_first else (last, first, "earlier")
     run.notes.append(f"Another error, perhaps of another launch, stands {word}: {shortened(other.message, 300)}")
     return named

@@ -12,13 +12,13 @@ from itertools import pairwise, takewhile
 from statistics import quantiles
 
 from orchestrator.common.text import duration
+from orchestrator.logs.ending import PRINTED_LOSS, SLURM_CANCEL
 from orchestrator.logs.timeline import RATES, STAGES, set_median_rates
 from orchestrator.record.run import ALARM, UNNUMBERED, Run, numbers_epochs
 from orchestrator.warnings.lines import TO_SHAPE, distinct_shapes_of, shapes_of
 
-_PROGRESS = re.compile(rb"[Ll]oss\W{1,4}\d{1,9}\.\d\d|(?i:epoch)\W{1,4}\d.{0,80}%\|")
-_CANCELLED = b" CANCELLED AT "
-_ERROR = re.compile(rb"Traceback \(most|\bKilled\b|" + _CANCELLED)
+_PROGRESS = re.compile(PRINTED_LOSS.pattern + rb"|(?i:epoch)\W{1,4}\d.{0,80}%\|")
+_ERROR = re.compile(rb"Traceback \(most|\bKilled\b|" + SLURM_CANCEL)
 _COUNTER = re.compile(rb"(?i)(?<![\w-])(?:(epoch)|(?:global_)?step|iter(?:ation)?)\W{1,4}(\d{1,9})")
 _EVALUATION = re.compile(rb"(?i)\b(?:e?val|test|best)")
 _WORDS = re.compile(rb"(?!#|.*%\|).*?[A-Za-z]{3}.{0,80}?[ _:=][A-Za-z]{2}")  # no table's heading, and no bar
@@ -43,8 +43,8 @@ class Launches:
     @property
     def last_goes_on(self) -> bool:
         """Whether the latest launch has printed a loss or a counter of training, or else far more than an opening."""
-        signs = ((line, _COUNTER.search(line) or _PROGRESS.search(line)) for line in self._before.splitlines())
-        trains = any(sign and not _EVALUATION.search(line, 0, sign.end()) for line, sign in signs)
+        signs = (_COUNTER.search(line) or _PROGRESS.search(line) for line in self._before.splitlines())
+        trains = any(_is_of_training(sign) for sign in signs)
         return trains or len(self._before) > _NEAR_BYTES // 2
 
     @property
@@ -78,9 +78,8 @@ def _starts(lines: list[bytes], shapes: list[bytes], opening: set[bytes], needed
     met: dict[bytes, int] = {}  # the opening lines since the latest progress or error, each with its first place
     place, reached = [0, 0], [0, 0]  # the epoch and the step: now, and at the latest progress
     error = b""  # the line that seems to have ended this launch
-    for index, (shape, (is_error, is_progress, counts)) in enumerate(
-        zip(shapes, map(kinds.__getitem__, shapes), strict=True)
-    ):
+    for index, shape in enumerate(shapes):
+        is_error, is_progress, counts = kinds[shape]
         for is_epoch, number in _COUNTER.findall(lines[index], 0, _LINE_BYTES) if counts else ():
             place[not is_epoch] = int(number)
         if shape in opening:
@@ -89,16 +88,19 @@ def _starts(lines: list[bytes], shapes: list[bytes], opening: set[bytes], needed
             yield min(met.values())
             met, reached, error = {}, [0, 0], b""
         if is_error:
-            met, error = {}, error if _CANCELLED in error else shape
+            met, error = {}, error if SLURM_CANCEL in error else shape
         elif is_progress:  # a bar is drawn again after an error, and a job goes on for a moment after a cancel
-            met, reached, error = {}, [*place], error if b"%|" in shape or _CANCELLED in error else b""
+            met, reached, error = {}, [*place], error if b"%|" in shape or SLURM_CANCEL in error else b""
 
 
 def _kind(shape: bytes) -> tuple[bool, bool, bool]:
     """Tell whether such a line reports an error, shows progress, and has counters of training."""
-    counter = _COUNTER.search(shape)
-    counts = counter is not None and not _EVALUATION.search(shape, 0, counter.end())
-    return bool(_ERROR.search(shape)), bool(_PROGRESS.search(shape)), counts
+    return bool(_ERROR.search(shape)), bool(_PROGRESS.search(shape)), _is_of_training(_COUNTER.search(shape))
+
+
+def _is_of_training(sign: re.Match[bytes] | None) -> bool:
+    """Tell whether a counter or a loss was found, with no word of an evaluation before it."""
+    return sign is not None and not _EVALUATION.search(sign.string, 0, sign.end())
 
 
 def keep_last_stage(run: Run) -> None:

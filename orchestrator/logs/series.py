@@ -149,12 +149,12 @@ class Series:
         if stated.name.meaning == PLAIN_TIME:  # it may be the time of anything, such as the epoch's last step
             least = _LEAST_PLAIN_SHARE
         wrong = max(too_long, [ratio for ratio in ratios if ratio < least], key=len)
-        rows = zip(self.rows, self._intervals(), own.seconds, measured.seconds, strict=True)
-        lines = [(n, one, whole) for row, n, one, whole in rows if n and one and whole and not row.pause]
-        lines = lines if is_whole and measured.clock else []
-        waits_often = sum(one < least * whole for _, one, whole in lines) > max(
-            _WAITING_SHARE * len(lines), _MANY_WAITS
-        )
+        lines = []
+        if is_whole and measured.clock:
+            rows = zip(self.rows, self._intervals(), own.seconds, measured.seconds, strict=True)
+            lines = [(n, one, whole) for row, n, one, whole in rows if n and one and whole and not row.pause]
+        waits = sum(one < least * whole for _, one, whole in lines)
+        waits_often = waits > max(_WAITING_SHARE * len(lines), _MANY_WAITS)
         if len(wrong) < _AGREEING_SHARE * len(ratios) and not waits_often:
             return own._replace(longest_wait=max((n * (whole - one) for n, one, whole in lines), default=0.0))
         if over_interval := self._agreeing(stated, measured):

@@ -36,9 +36,11 @@ def summarize(run: Run) -> Summary:
     steps = [seconds for epoch in epochs for seconds in evened_steps(epoch.step_seconds, epoch.cycle_steps)]
     durations = [epoch.epoch_seconds for epoch in run.epochs if epoch.complete and epoch.epoch_seconds is not None]
     peaks = [epoch.peak_memory_bytes for epoch in run.epochs if epoch.peak_memory_bytes is not None]
-    later_steps = [seconds for epoch in epochs for seconds in epoch.step_seconds[_shows_first_step(epoch) :]]
+    usual_steps = steps
+    if first_steps_abound(run):
+        usual_steps = [seconds for epoch in epochs for seconds in epoch.step_seconds[_shows_first_step(epoch) :]]
     return Summary(
-        step_seconds=_usual(run, later_steps if first_steps_abound(run) else steps),
+        step_seconds=_usual(run, usual_steps),
         samples_per_second=run.metrics.get("samples_per_second", samples_per_second(run.epochs)),
         tokens_per_second=run.metrics.get("tokens_per_second", tokens_per_second(run.epochs)),
         warmup_seconds=run.warmups[0].seconds if run.warmups else None,

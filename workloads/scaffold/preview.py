@@ -132,7 +132,7 @@ def check_kernels(settings: ScaffoldSettings) -> None:
 
 def check_layout(settings: ScaffoldSettings, shards: Shards, ranks: int | None) -> None:
     data = settings.dataset
-    bottleneck_edge = data.edge >> settings.poolings
+    bottleneck_edge = settings.bottleneck_edge
     if any(bottleneck_edge % count for count in shards):
         raise Unsupported(
             f"shards={list(shards)} must each divide the bottleneck's edge of {bottleneck_edge} "

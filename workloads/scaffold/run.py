@@ -19,9 +19,8 @@ from workloads.scaffold.widening import WidenedConvolutions, lacks_convolutions
 
 
 def run(bench: Bench, settings: ScaffoldSettings) -> None:
-    bottleneck_edge = settings.dataset.edge >> settings.poolings
     # torch.compile would leave everything uncompiled under a dispatch mode.
-    if settings.torch_compile or not lacks_convolutions(bench.device, bench.precision, bottleneck_edge):
+    if settings.torch_compile or not lacks_convolutions(bench.device, bench.precision, settings.bottleneck_edge):
         _run(bench, settings)
         return
     bench.note(f"This CPU has no {bench.precision} convolutions for this model, so they were run in fp32 and rounded.")

@@ -137,6 +137,10 @@ class ScaffoldSettings(WorkloadSettings):
         return self.problem_scale - self.unet_bottleneck_dim + (self.era == "report")
 
     @property
+    def bottleneck_edge(self) -> int:
+        return self.dataset.edge >> self.poolings
+
+    @property
     def classes(self) -> int:
         return self.n_categories + 1
 

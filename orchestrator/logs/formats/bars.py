@@ -32,10 +32,8 @@ _OTHER_WORK = re.compile(
     rb"|^\W{0,9}(?:\w*\d\W{1,9})?(?!\w*train|\w*tun|fit|learn|optimi|run|process|warn)[a-z]+ing\b(?!.*(?:epoch|loss|step))"
 )
 _TRAINING = re.compile(rb"(?i)epoch|train|iter|step|batch|loss|^ *\d+/\d+ |[a-z] ?[:=] ?-?\d+\.\d\d")
-_OF_STEPS, _OF_EPOCHS = (
-    re.compile(rb"(?i)iter|step|batch"),
-    re.compile(rb"(?i)\W*(?:(?:train\w* )?(epochs)|ep|epoch)\W*"),
-)
+_OF_STEPS = re.compile(rb"(?i)iter|step|batch")
+_OF_EPOCHS = re.compile(rb"(?i)\W*(?:(?:train\w* )?(epochs)|ep|epoch)\W*")
 _EPOCH = re.compile(rb"(?i)epoch[ :=#\[(]{0,6}(\d{1,9})( ?/ ?\d)?|^ *(\d{1,9})(/\d+) ")
 _LIGHTNING_MARKS = (b"Sanity Checking", b"Validation sanity check", b"Validation DataLoader", b"TPU available: ")
 _SAMPLE_UNITS = (b"img", b"imgs", b"image", b"images", b"sample", b"samples", b"examples")
@@ -237,9 +235,10 @@ class Tqdm(LogFormat):
         if self.unsure and not self._may_be_training(group, run):
             note = "A progress bar was not read, since nothing shows that it counts training. `--format tqdm` reads it."
             return Run(id="log", format="unknown", notes=[note])
-        if len(run.epochs) == 1 and not group.timeline.is_numbered and not self.lightning:
+        may_span_run = not group.timeline.is_numbered and not self.lightning
+        if may_span_run and len(run.epochs) == 1:
             self._divide_whole_run(run, group)
-        elif self.context.trainer.summary and not group.timeline.is_numbered and not self.lightning:
+        elif may_span_run and self.context.trainer.summary:
             run.notes.append("Each of the Trainer's bars spans a run. Only the last is read.")
             run.epochs, run.warmups = [replace(run.epochs[-1], epoch_seconds=None)], []
         if not self.lightning and not run.epochs[-1].complete:
@@ -262,7 +261,8 @@ class Tqdm(LogFormat):
         is_of_steps = says_steps or self.lightning or self.context.trainer.latest or recurs
         if self.unsure or not is_of_steps:
             run.facts.setdefault("step_unit", "unknown")
-            run.facts |= {"counts_anything": True} if self.unsure else {}
+            if self.unsure:
+                run.facts["counts_anything"] = True
             run.notes.append("The progress bar does not say what it counts, which may not be training steps.")
 
     def _counts_epochs(self, group: _Group, bar: Epoch) -> bool:
